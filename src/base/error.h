@@ -1,0 +1,22 @@
+/* The calling thread's error message. */
+#ifndef NV4_BASE_ERROR_H
+#define NV4_BASE_ERROR_H
+
+#include <nvfp4.h>
+
+#define NV4_PRINTF(format_index) __attribute__((format(printf, format_index, (format_index) + 1)))
+
+/* Never allocates. The arguments may include nvfp4_last_error(), to add context to it. */
+void nv4_set_error(const char *format, ...) NV4_PRINTF(1);
+
+/* A macro, so that static analysis sees which status comes back. */
+#define nv4_fail(status, ...) (nv4_set_error(__VA_ARGS__), (nvfp4_status)(status))
+
+#define NV4_TRY(call)                     \
+    do {                                  \
+        nvfp4_status try_status = (call); \
+        if (try_status != NVFP4_OK)       \
+            return try_status;            \
+    } while (0)
+
+#endif

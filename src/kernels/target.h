@@ -1,0 +1,34 @@
+/* What kernels need to know about the GPU they are written for. */
+#ifndef NV4_KERNELS_TARGET_H
+#define NV4_KERNELS_TARGET_H
+
+#include <nvfp4.h>
+#include <stdbool.h>
+
+typedef struct nv4_target {
+    char name[12];    /* what the compiler is asked for: "sm_90a" */
+    int arch;         /* 90 */
+    int features;     /* whose instructions may be used: `arch`, or an older one */
+    bool specific;    /* the instructions of the "a" target may be used; needs features == arch */
+    int ptx_version;  /* the lowest that has the target: 80 is 8.0 */
+    int block_shared; /* bytes of shared memory for one block, at most */
+    int sm_shared;
+    int sm_threads;
+    /* The architecture's best-known GPU. A context with a device puts in the real count. */
+    int sm_count;
+    double bytes_per_us, flops_per_us_per_sm; /* for the cost model */
+    bool lacks_nvrtc;                         /* set when only nvJitLink may be used, which rules out some variants */
+} nv4_target;
+
+/* The named targets, in rising order. NULL past the last. */
+const char *nv4_target_name(int index);
+
+nvfp4_status nv4_target_by_name(const char *name, nv4_target *target);
+
+/* A GPU newer than any named target gets a plain one, with the portable families. */
+nvfp4_status nv4_target_by_capability(int major, int minor, nv4_target *target);
+
+/* Keeps the target, and uses only the instructions of the older one. */
+nvfp4_status nv4_target_restrict(nv4_target *target, const char *features);
+
+#endif

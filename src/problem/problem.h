@@ -1,0 +1,114 @@
+/* The one problem type that every descriptor becomes, and the one form of a run's arguments. */
+#ifndef NV4_PROBLEM_PROBLEM_H
+#define NV4_PROBLEM_PROBLEM_H
+
+#include "base/text.h"
+
+#include <stdbool.h>
+
+/* Limits that keep indices within 32 bits on the device. Byte offsets are 64-bit. */
+#define NV4_MAX_TOKENS (INT64_C(1) << 24) /* also of tokens * topk, and of a list's sum */
+#define NV4_MAX_ROWS (INT64_C(1) << 24)
+#define NV4_MAX_K (INT64_C(1) << 20)
+#define NV4_MAX_BATCHES INT64_C(65535)
+#define NV4_MAX_ROW_STRIDE (INT64_C(1) << 30)
+#define NV4_MAX_OPERAND_BYTES (INT64_C(1) << 40)
+
+typedef enum nv4_op {
+    NV4_OP_GEMV,
+    NV4_OP_GEMM,
+    NV4_OP_DUAL,
+    NV4_OP_GROUPED,
+    NV4_OP_EXPERTS,
+    NV4_OP_MOE,
+    NV4_OP_QUANTIZE
+} nv4_op;
+
+/* In bytes. For stacked weights, `batch` steps from one expert to the next. */
+typedef struct nv4_strides {
+    int64_t row, batch;
+} nv4_strides;
+
+typedef struct nv4_layout {
+    nv4_strides weights, weight_scales; /* of the gate too */
+    nv4_strides down, down_scales;      /* MoE only */
+    nv4_strides input, input_scales, output;
+} nv4_layout;
+
+typedef struct nv4_group_shape {
+    int32_t tokens, rows, k;
+} nv4_group_shape;
+
+/* output[tokens, rows] = input[tokens, k] weights[rows, k]^T.
+ *   gemv      tokens is 1, rows is M
+ *   grouped   tokens is the sum over `groups`; rows and k are their largest
+ *   moe       rows is inter, k is hidden
+ *   quantize  rows is 0, output_type is FP4, and input_scale_layout describes the scales written
+ */
+struct nvfp4_problem {
+    nv4_op op;
+    int64_t tokens;
+    int64_t min_tokens; /* equal to tokens, unless the problem is a range */
+    int64_t rows, k;
+    int64_t batches;       /* 1 where the operation has none */
+    int64_t experts, topk; /* 0 where the operation has none */
+    nvfp4_type input_type, output_type, id_type;
+    nvfp4_scale_layout weight_scale_layout, input_scale_layout;
+    nv4_layout strides; /* as stated: NVFP4_PACKED where packed. See nv4_problem_layout */
+    int alignment, scale_alignment, output_alignment;
+    nvfp4_activation activation;
+    bool gated, has_bias;
+    int segment_count; /* at least 1; the widths sum to rows */
+    int64_t segment_widths[NVFP4_MAX_SEGMENTS];
+    int group_count;
+    nv4_group_shape groups[NVFP4_MAX_GROUPS];
+};
+
+typedef struct nv4_weights {
+    const void *values, *scales, *bias;
+    nvfp4_global_scale global_scale[NVFP4_MAX_SEGMENTS];
+} nv4_weights;
+
+/* A run's arguments, already checked against its problem. At least one token has work. */
+typedef struct nv4_call {
+    int64_t tokens;
+    nv4_weights weights; /* the up projection, where there is a gate or a down */
+    nv4_weights gate, down;
+    const void *input, *input_scales;
+    nvfp4_global_scale input_global_scale; /* quantize: the output's */
+    void *output, *output_scales;
+    const void *routing; /* experts: offsets. moe: ids */
+    const float *route_weights;
+    float clamp_limit;
+    const nvfp4_group_args *groups; /* of this build's size, with every m resolved */
+    void *workspace;
+} nv4_call;
+
+/* Sets an operation's defaults. The sizes are left for the caller. */
+void nv4_problem_init(nvfp4_problem *problem, nv4_op op);
+
+/* Checks every field, and brings equal problems to one form: a stated stride that equals the packed
+ * one becomes NVFP4_PACKED, and so on. Everything below takes problems that have passed this. */
+nvfp4_status nv4_problem_finish(nvfp4_problem *problem);
+
+nvfp4_status nv4_problem_parse(const char *text, nvfp4_problem *problem);
+void nv4_problem_format(const nvfp4_problem *problem, nv4_text *text);
+
+/* Every stride as a number, for a run with this many tokens. Swizzled scales have row stride 0. */
+nv4_layout nv4_problem_layout(const nvfp4_problem *problem, int64_t tokens);
+
+/* One group of a list, as a GEMM of its own. */
+void nv4_problem_group(const nvfp4_problem *problem, int group, nvfp4_problem *gemm);
+
+/* A range is served by a few exact problems, each run with any number of tokens up to its own.
+ * Writes their token counts in rising order, and returns how many: 1 for an exact problem. */
+enum { NV4_MAX_BUCKETS = 16 };
+int nv4_problem_buckets(const nvfp4_problem *problem, int64_t tokens[NV4_MAX_BUCKETS]);
+void nv4_problem_with_tokens(const nvfp4_problem *problem, int64_t tokens, nvfp4_problem *exact);
+
+/* "fp4", "fp16", "bf16", "fp32"; "none", "silu", "gelu_tanh", "relu2", "silu_clamp". */
+const char *nv4_type_name(nvfp4_type type);
+const char *nv4_activation_name(nvfp4_activation activation);
+int nv4_type_bits(nvfp4_type type);
+
+#endif
