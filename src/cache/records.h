@@ -1,0 +1,33 @@
+/* Tuning records, as text. jit/choice.h turns them into variants. */
+#ifndef NV4_CACHE_RECORDS_H
+#define NV4_CACHE_RECORDS_H
+
+#include "cache/cache.h"
+#include "template/template.h"
+
+enum { NV4_RECORD_VARIANT_CAPACITY = 256 };
+
+typedef struct nv4_record_key {
+    const char *gpu;      /* "NVIDIA H100 80GB HBM3". NULL: untimed, for any GPU of the target */
+    const char *target;   /* "sm_90a" */
+    const char *features; /* "sm_90a", or an older target */
+    const char *problem;
+} nv4_record_key;
+
+typedef struct nv4_record {
+    char variant[NV4_RECORD_VARIANT_CAPACITY];
+    double microseconds; /* 0 if untimed */
+} nv4_record;
+
+/* The files of cache/, embedded at build time. */
+extern const nv4_file nv4_shipped_record_files[];
+
+bool nv4_record_find(nv4_cache *cache, const nv4_record_key *key, nv4_record *record);
+
+/* A NULL gpu takes the first GPU that has a record for the rest of the key. */
+bool nv4_record_find_shipped(const nv4_record_key *key, nv4_record *record);
+
+/* Replaces any record with that key. If the folder cannot take it, it lasts as long as `cache`. */
+nvfp4_status nv4_record_store(nv4_cache *cache, const nv4_record_key *key, const nv4_record *record);
+
+#endif

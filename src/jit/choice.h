@@ -1,0 +1,26 @@
+/* Remembering which variant serves an exact problem. */
+#ifndef NV4_JIT_CHOICE_H
+#define NV4_JIT_CHOICE_H
+
+#include "jit/jit.h"
+
+typedef enum nv4_choice_source {
+    NV4_CHOICE_STORED,  /* timed on this GPU model; never found with no GPU */
+    NV4_CHOICE_SHIPPED, /* from cache/, for this GPU model; with no GPU, for any of the target */
+    NV4_CHOICE_UNTIMED  /* stored with no GPU, for the whole architecture */
+} nv4_choice_source;
+
+typedef struct nv4_choice {
+    nv4_variant variant;
+    double microseconds; /* 0 if untimed */
+} nv4_choice;
+
+/* NVFP4_ERROR_CACHE_MISS if there is no record, or it is not legal for `target`; such a record is
+ * kept, and logged. `target` is the jit's, or a copy with lacks_nvrtc or sm_count changed. */
+nvfp4_status nv4_choice_find(nv4_jit *jit, nv4_choice_source source, const nvfp4_problem *problem,
+                             const nv4_target *target, nv4_choice *choice);
+
+/* Stores it as NV4_CHOICE_STORED if the jit has a GPU, and as NV4_CHOICE_UNTIMED if not. */
+nvfp4_status nv4_choice_store(nv4_jit *jit, const nvfp4_problem *problem, const nv4_choice *choice);
+
+#endif
