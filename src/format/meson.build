@@ -1,1 +1,1 @@
-library_sources += files()
+library_sources += files('numbers.c', 'product.c', 'quantize.c', 'reference.c', 'scales.c')

@@ -26,4 +26,8 @@ static inline int64_t nv4_scale_offset(nvfp4_scale_layout layout, int64_t row, i
     return layout == NVFP4_SCALES_SWIZZLED ? nv4_swizzled_offset(row, column, columns) : row * row_stride + column;
 }
 
+/* Checks the arguments that describe one matrix to the nvfp4_host_* functions. */
+nvfp4_status nv4_check_matrix(int64_t rows, int64_t k, const char *layout_name, nvfp4_scale_layout layout);
+nvfp4_status nv4_check_host_pointer(const char *name, const void *pointer);
+
 #endif

@@ -1,0 +1,110 @@
+#include "format/product.h"
+
+#include "base/error.h"
+#include "format/numbers.h"
+#include "format/scales.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+/* A panel of weights is stored with K outermost, so that vectors run across rows and every sum keeps
+ * its order, whatever the vector width. */
+enum { LANES = 4, PANEL_VECTORS = 4, PANEL_ROWS = LANES * PANEL_VECTORS, PANEL_DEPTH = 128 };
+
+typedef double vector __attribute__((vector_size(LANES * sizeof(double))));
+typedef int64_t vector_bits __attribute__((vector_size(LANES * sizeof(double))));
+
+typedef struct decoder {
+    double codes[16], scales[256];
+} decoder;
+
+static void decode(const decoder *tables, const nv4_rows *rows, int64_t row, int64_t first_k, int64_t depth,
+                   double *out, int64_t out_step)
+{
+    row += rows->first;
+    const uint8_t *values = rows->values + row * rows->stride;
+    if (rows->type != NVFP4_TYPE_FP4) {
+        for (int64_t i = 0; i < depth; i++)
+            out[i * out_step] = nv4_float_load(values, rows->type, first_k + i);
+        return;
+    }
+    for (int64_t k = first_k; k < first_k + depth; k += NV4_SCALE_BLOCK) {
+        int64_t at = nv4_scale_offset(rows->scale_layout, row, k / NV4_SCALE_BLOCK, rows->k / NV4_SCALE_BLOCK,
+                                      rows->scale_stride);
+        double scale = tables->scales[rows->scales[at]];
+        for (int i = 0; i < NV4_SCALE_BLOCK / 2; i++, out += 2 * out_step) {
+            uint8_t pair = values[k / 2 + i];
+            out[0] = tables->codes[pair & 15] * scale;
+            out[out_step] = tables->codes[pair >> 4] * scale;
+        }
+    }
+}
+
+__attribute__((always_inline)) static inline void add_panel_inline(const double *input, const double *panel,
+                                                                   int64_t depth, nv4_dot *dots, int64_t rows)
+{
+    vector sums[PANEL_VECTORS] = {{0}};
+    vector magnitudes[PANEL_VECTORS] = {{0}};
+    for (int64_t k = 0; k < depth; k++) {
+#pragma GCC unroll 4
+        for (int64_t v = 0; v < PANEL_VECTORS; v++) {
+            vector products;
+            memcpy(&products, panel + k * PANEL_ROWS + v * LANES, sizeof products);
+            products *= input[k];
+            sums[v] += products;
+            magnitudes[v] += (vector)((vector_bits)products & INT64_MAX);
+        }
+    }
+    for (int64_t row = 0; row < rows; row++) {
+        dots[row].sum += sums[row / LANES][row % LANES];
+        dots[row].magnitude += magnitudes[row / LANES][row % LANES];
+    }
+}
+
+#ifdef __x86_64__
+__attribute__((target("avx2"))) static void add_panel_avx2(const double *input, const double *panel, int64_t depth,
+                                                           nv4_dot *dots, int64_t rows)
+{
+    add_panel_inline(input, panel, depth, dots, rows);
+}
+#endif
+
+static void add_panel(const double *input, const double *panel, int64_t depth, nv4_dot *dots, int64_t rows)
+{
+#ifdef __x86_64__
+    if (__builtin_cpu_supports("avx2")) {
+        add_panel_avx2(input, panel, depth, dots, rows);
+        return;
+    }
+#endif
+    add_panel_inline(input, panel, depth, dots, rows);
+}
+
+nvfp4_status nv4_dot_rows(const nv4_rows *input, const nv4_rows *weights, nv4_dot *dots)
+{
+    double *panel = calloc((size_t)(PANEL_ROWS + input->count) * PANEL_DEPTH, sizeof *panel);
+    if (!panel)
+        return nv4_fail(NVFP4_ERROR_OUT_OF_MEMORY, "out of host memory for the reference");
+    double *inputs = panel + (ptrdiff_t)PANEL_ROWS * PANEL_DEPTH;
+    decoder tables;
+    for (int code = 0; code < NV4_COUNT(tables.codes); code++)
+        tables.codes[code] = nv4_e2m1_decode((unsigned)code);
+    for (int byte = 0; byte < NV4_COUNT(tables.scales); byte++)
+        tables.scales[byte] = nv4_e4m3_decode((uint8_t)byte);
+
+    memset(dots, 0, (size_t)(input->count * weights->count) * sizeof *dots);
+    for (int64_t k = 0; k < weights->k; k += PANEL_DEPTH) {
+        int64_t depth = nv4_min(PANEL_DEPTH, weights->k - k);
+        for (int64_t token = 0; token < input->count; token++)
+            decode(&tables, input, token, k, depth, inputs + token * PANEL_DEPTH, 1);
+        for (int64_t first = 0; first < weights->count; first += PANEL_ROWS) {
+            int64_t rows = nv4_min(PANEL_ROWS, weights->count - first);
+            for (int64_t row = 0; row < rows; row++)
+                decode(&tables, weights, first + row, k, depth, panel + row, PANEL_ROWS);
+            for (int64_t token = 0; token < input->count; token++)
+                add_panel(inputs + token * PANEL_DEPTH, panel, depth, dots + token * weights->count + first, rows);
+        }
+    }
+    free(panel);
+    return NVFP4_OK;
+}
