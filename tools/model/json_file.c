@@ -1,0 +1,104 @@
+#include "model/json_file.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+
+/* json-c spends up to a kilobyte on a value, so the length alone does not bound its memory. */
+enum { MAX_OBJECTS = 1000000, MAX_VALUES = 8000000 };
+
+static bool is_lfs_pointer(FILE *stream)
+{
+    static const char mark[] = "version https://git-lfs";
+    char start[sizeof mark - 1];
+    bool found = fread(start, 1, sizeof start, stream) == sizeof start && memcmp(start, mark, sizeof start) == 0;
+    rewind(stream);
+    return found;
+}
+
+nvfp4_status nv4_model_file_open(const char *path, nv4_model_file *file)
+{
+    struct stat about;
+    if (stat(path, &about) != 0)
+        return nv4_fail(NVFP4_ERROR_IO, "%s: %s", path, strerror(errno));
+    if (!S_ISREG(about.st_mode))
+        return nv4_fail(NVFP4_ERROR_IO, "%s: not a regular file", path);
+    FILE *stream = fopen(path, "rb");
+    if (!stream)
+        return nv4_fail(NVFP4_ERROR_IO, "%s: %s", path, strerror(errno));
+    if (is_lfs_pointer(stream)) {
+        fclose(stream);
+        return nv4_model_bad("%s: this is a Git LFS pointer, not the file; run `git lfs pull` in its folder", path);
+    }
+    *file = (nv4_model_file){.path = path, .stream = stream, .size = about.st_size};
+    return NVFP4_OK;
+}
+
+static size_t count_any(const char *text, size_t length, const char *characters)
+{
+    size_t count = 0;
+    for (size_t i = 0; i < length; i++)
+        count += text[i] && strchr(characters, text[i]);
+    return count;
+}
+
+/* `text` ends in NUL. The parser is the lenient one, because Python writes Infinity and NaN into configs. */
+static nvfp4_status parse(const char *path, const char *text, size_t length, json_object **object)
+{
+    if (strncmp(text, "\xFF\xFE", 2) == 0 || strncmp(text, "\xFE\xFF", 2) == 0)
+        return nv4_model_bad("%s: the text is UTF-16; save it as UTF-8", path);
+    if (strncmp(text, "\xEF\xBB\xBF", 3) == 0) {
+        text += 3;
+        length -= 3;
+    }
+    if (count_any(text, length, "{") > MAX_OBJECTS || count_any(text, length, "[,") > MAX_VALUES)
+        return nv4_model_bad("%s: the JSON is oversized; the limits are %d objects and %d values", path, MAX_OBJECTS,
+                             MAX_VALUES);
+
+    json_tokener *tokener = json_tokener_new();
+    if (!tokener)
+        return nv4_model_no_memory();
+    json_object *parsed = json_tokener_parse_ex(tokener, text, (int)length + 1);
+    enum json_tokener_error error = json_tokener_get_error(tokener);
+    size_t end = json_tokener_get_parse_end(tokener);
+    json_tokener_free(tokener);
+    end = end < length ? end : length;
+
+    const char *fault = NULL;
+    if (error != json_tokener_success)
+        fault = end == length ? "it ends too early" : json_tokener_error_desc(error);
+    else if (!json_object_is_type(parsed, json_type_object))
+        fault = "it is not an object";
+    else if (end + strspn(text + end, " \t\r\n") != length)
+        fault = "more text follows the object";
+    if (fault) {
+        json_object_put(parsed);
+        return nv4_model_bad("%s: bad JSON at line %zu (byte %zu): %s", path, count_any(text, end, "\n") + 1, end,
+                             fault);
+    }
+    *object = parsed;
+    return NVFP4_OK;
+}
+
+nvfp4_status nv4_model_file_json(const nv4_model_file *file, int64_t length, json_object **object)
+{
+    if (length > NV4_MAX_JSON_BYTES)
+        return nv4_model_bad("%s: oversized, at %" PRId64 " bytes; the limit is %" PRId64, file->path, length,
+                             NV4_MAX_JSON_BYTES);
+    char *text = calloc((size_t)length + 1, 1);
+    if (!text)
+        return nv4_model_no_memory();
+    nvfp4_status status = fread(text, 1, (size_t)length, file->stream) == (size_t)length
+                              ? parse(file->path, text, (size_t)length, object)
+                              : nv4_fail(NVFP4_ERROR_IO, "%s: could not read %" PRId64 " bytes", file->path, length);
+    free(text);
+    return status;
+}
+
+json_object *nv4_json_member(json_object *object, const char *key, json_type type)
+{
+    json_object *member = NULL;
+    return json_object_object_get_ex(object, key, &member) && json_object_is_type(member, type) ? member : NULL;
+}
