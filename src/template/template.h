@@ -29,6 +29,8 @@ typedef struct nv4_file {
 
 /* Everything under templates/, by its path there. Embedded at build time. */
 extern const nv4_file nv4_template_files[];
+/* The tuning records in cache/, likewise. */
+extern const nv4_file nv4_shipped_record_files[];
 
 /* Appends the expansion of `path`. An error names the file and line, and the macro calls above. */
 nvfp4_status nv4_template_render(const nv4_file *files, const char *path, const nv4_values *values, nv4_text *out);
