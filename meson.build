@@ -11,6 +11,9 @@ public_include = include_directories('include')
 internal_include = include_directories('include', 'src')
 system_deps = [dependency('threads'), cc.find_library('dl', required: false), cc.find_library('m', required: false)]
 
+subdir('templates')
+subdir('cache')
+subdir('tools/embed')
 subdir('src')
 if get_option('tools')
   subdir('tools')

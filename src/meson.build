@@ -1,4 +1,4 @@
-library_sources = []
+library_sources = [embedded_sources]
 foreach layer : ['base', 'format', 'problem', 'template', 'cuda', 'compile', 'cache', 'kernels', 'jit', 'tune', 'api']
   subdir(layer)
 endforeach
@@ -17,3 +17,17 @@ internal_dep = declare_dependency(
   link_with: internal_library,
   include_directories: internal_include,
   dependencies: system_deps)
+
+abi_version = '0'
+nvfp4_library = library('nvfp4',
+  link_whole: internal_library,
+  dependencies: system_deps,
+  version: meson.project_version(),
+  soversion: abi_version,
+  install: true)
+
+# For programs that use only the public API, here or in a project that has this one as a subproject.
+nvfp4_dep = declare_dependency(link_with: nvfp4_library, include_directories: public_include, dependencies: system_deps)
+meson.override_dependency('nvfp4', nvfp4_dep)
+
+subdir('package')

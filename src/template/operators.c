@@ -8,7 +8,8 @@ enum { MAX_LIST = 4096 };
 
 bool nv4_engine_need_number(nv4_engine *engine, const nv4_term *term)
 {
-    return !term->is_word || nv4_engine_fail(engine, "expected a number, and got the word '%.*s'", NV4_SPAN(term->text));
+    return !term->is_word ||
+           nv4_engine_fail(engine, "expected a number, and got the word '%.*s'", NV4_SPAN(term->text));
 }
 
 void nv4_term_print(const nv4_term *term, nv4_text *text)

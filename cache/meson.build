@@ -1,0 +1,3 @@
+# Every record file here must be listed, to be built into the library.
+record_files = files(
+)
