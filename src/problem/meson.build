@@ -1,1 +1,1 @@
-library_sources += files()
+library_sources += files('keys.c', 'layout.c', 'problem.c', 'spelling.c')

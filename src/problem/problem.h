@@ -87,8 +87,14 @@ typedef struct nv4_call {
 /* Sets an operation's defaults. The sizes are left for the caller. */
 void nv4_problem_init(nvfp4_problem *problem, nv4_op op);
 
+/* Checks a list's sizes before they are narrowed, and stores them. */
+nvfp4_status nv4_problem_set_groups(nvfp4_problem *problem, int64_t count, const int64_t *m, const int64_t *n,
+                                    const int64_t *k);
+
 /* Checks every field, and brings equal problems to one form: a stated stride that equals the packed
- * one becomes NVFP4_PACKED, and so on. Everything below takes problems that have passed this. */
+ * one becomes NVFP4_PACKED (unless the packed one follows the run's tokens), and so on. As in the
+ * descriptors, min_tokens and segment_count may be 0. Everything below takes problems that have
+ * passed this. */
 nvfp4_status nv4_problem_finish(nvfp4_problem *problem);
 
 nvfp4_status nv4_problem_parse(const char *text, nvfp4_problem *problem);
@@ -101,12 +107,14 @@ nv4_layout nv4_problem_layout(const nvfp4_problem *problem, int64_t tokens);
 void nv4_problem_group(const nvfp4_problem *problem, int group, nvfp4_problem *gemm);
 
 /* A range is served by a few exact problems, each run with any number of tokens up to its own.
- * Writes their token counts in rising order, and returns how many: 1 for an exact problem. */
+ * Writes their token counts in rising order, and returns how many: 1 for an exact problem, even one
+ * of 0 tokens. */
 enum { NV4_MAX_BUCKETS = 16 };
 int nv4_problem_buckets(const nvfp4_problem *problem, int64_t tokens[NV4_MAX_BUCKETS]);
 void nv4_problem_with_tokens(const nvfp4_problem *problem, int64_t tokens, nvfp4_problem *exact);
 
-/* "fp4", "fp16", "bf16", "fp32"; "none", "silu", "gelu_tanh", "relu2", "silu_clamp". */
+/* As in the text form: "gemv"; "fp4", "bf16"; "none", "gelu_tanh". */
+const char *nv4_op_name(nv4_op op);
 const char *nv4_type_name(nvfp4_type type);
 const char *nv4_activation_name(nvfp4_activation activation);
 int nv4_type_bits(nvfp4_type type);

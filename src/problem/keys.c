@@ -1,0 +1,214 @@
+#include "problem/keys.h"
+
+#include "base/arith.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+
+static const char *const op_names[] = {"gemv", "gemm", "dual", "grouped", "experts", "moe", "quantize", NULL};
+static const char *const type_names[] = {"fp4", "fp16", "bf16", "fp32", "int32", "int64", NULL};
+static const char *const layout_names[] = {"row_major", "swizzled", NULL};
+static const char *const activation_names[] = {"none", "silu", "gelu_tanh", "relu2", "silu_clamp", NULL};
+
+enum {
+    GEMV = 1 << NV4_OP_GEMV,
+    GEMM = 1 << NV4_OP_GEMM,
+    DUAL = 1 << NV4_OP_DUAL,
+    GROUPED = 1 << NV4_OP_GROUPED,
+    EXPERTS = 1 << NV4_OP_EXPERTS,
+    MOE = 1 << NV4_OP_MOE,
+    QUANTIZE = 1 << NV4_OP_QUANTIZE,
+    DENSE = GEMM | DUAL,
+    BATCHED = GEMV | DENSE,
+    TAKES_FP4 = BATCHED | GROUPED | EXPERTS,
+    PRODUCTS = TAKES_FP4 | MOE,
+
+    FP4 = 1 << NVFP4_TYPE_FP4,
+    HALVES = 1 << NVFP4_TYPE_FP16 | 1 << NVFP4_TYPE_BF16,
+    FP32 = 1 << NVFP4_TYPE_FP32,
+    INTEGERS = 1 << NVFP4_TYPE_INT32 | 1 << NVFP4_TYPE_INT64,
+    ANY = 0xFF,
+};
+
+#define FIELD(key_name, key_ops, key_kind, field) \
+    .name = (key_name), .ops = (key_ops), .kind = (key_kind), .offset = offsetof(nvfp4_problem, field)
+#define RANGE(from, to) .least = (from), .most = (to)
+#define SIZE(name, ops, field, from, to) FIELD(name, ops, NV4_KEY_SIZE, field), RANGE(from, to), .required = true
+#define TOKENS(name, ops) FIELD(name, ops, NV4_KEY_TOKENS, tokens), RANGE(0, NV4_MAX_TOKENS), .required = true
+#define GROUPS(name, field, from, to) FIELD(name, GROUPED, NV4_KEY_GROUPS, field), RANGE(from, to), .required = true
+#define WORD(name, ops, field, names, accepted) \
+    FIELD(name, ops, NV4_KEY_WORD, field), .words = (names), .accepted_words = (accepted)
+#define ROW_STRIDE(name, ops, field) FIELD(name, ops, NV4_KEY_STRIDE, field), RANGE(0, NV4_MAX_ROW_STRIDE)
+#define BATCH_STRIDE(name, ops, field) FIELD(name, ops, NV4_KEY_STRIDE, field), RANGE(0, NV4_MAX_OPERAND_BYTES)
+
+/* In the order of printing. Records are filed under the text, so keys are only ever added. */
+const nv4_key nv4_keys[] = {
+    {SIZE("m", GEMV, rows, 1, NV4_MAX_ROWS)},
+    {TOKENS("m", DENSE | EXPERTS | QUANTIZE)},
+    {SIZE("n", DENSE | EXPERTS, rows, 1, NV4_MAX_ROWS)},
+    {SIZE("k", BATCHED | EXPERTS | QUANTIZE, k, 16, NV4_MAX_K)},
+    {FIELD("l", BATCHED, NV4_KEY_SIZE, batches), RANGE(1, NV4_MAX_BATCHES)},
+    {GROUPS("m", groups[0].tokens, 0, NV4_MAX_TOKENS)},
+    {GROUPS("n", groups[0].rows, 1, NV4_MAX_ROWS)},
+    {GROUPS("k", groups[0].k, 16, NV4_MAX_K)},
+    {TOKENS("tokens", MOE)},
+    {SIZE("hidden", MOE, k, 16, NV4_MAX_K)},
+    {SIZE("inter", MOE, rows, 16, NV4_MAX_K)},
+    {SIZE("experts", EXPERTS | MOE, experts, 1, NVFP4_MAX_EXPERTS)},
+    {SIZE("topk", MOE, topk, 1, NVFP4_MAX_TOPK)},
+
+    {WORD("input", TAKES_FP4, input_type, type_names, FP4 | HALVES)},
+    {WORD("input", MOE | QUANTIZE, input_type, type_names, HALVES)},
+    {WORD("output", PRODUCTS, output_type, type_names, HALVES | FP32)},
+    {WORD("ids", MOE, id_type, type_names, INTEGERS)},
+    {WORD("weight_scales", PRODUCTS, weight_scale_layout, layout_names, ANY)},
+    {WORD("input_scales", TAKES_FP4, input_scale_layout, layout_names, ANY)},
+    {WORD("output_scales", QUANTIZE, input_scale_layout, layout_names, ANY)},
+    {WORD("activation", DENSE | EXPERTS | MOE, activation, activation_names, ANY)},
+    {FIELD("gated", EXPERTS | MOE, NV4_KEY_FLAG, gated)},
+    {FIELD("bias", DENSE, NV4_KEY_FLAG, has_bias)},
+    {FIELD("segments", GEMM, NV4_KEY_SEGMENTS, segment_count), RANGE(1, NV4_MAX_ROWS)},
+
+    {ROW_STRIDE("weight_row_stride", BATCHED, strides.weights.row)},
+    {BATCH_STRIDE("weight_batch_stride", BATCHED, strides.weights.batch)},
+    {ROW_STRIDE("weight_scale_row_stride", BATCHED, strides.weight_scales.row)},
+    {BATCH_STRIDE("weight_scale_batch_stride", BATCHED, strides.weight_scales.batch)},
+    {BATCH_STRIDE("weight_expert_stride", EXPERTS, strides.weights.batch)},
+    {BATCH_STRIDE("weight_scale_expert_stride", EXPERTS, strides.weight_scales.batch)},
+    {BATCH_STRIDE("up_expert_stride", MOE, strides.weights.batch)},
+    {BATCH_STRIDE("up_scale_expert_stride", MOE, strides.weight_scales.batch)},
+    {BATCH_STRIDE("down_expert_stride", MOE, strides.down.batch)},
+    {BATCH_STRIDE("down_scale_expert_stride", MOE, strides.down_scales.batch)},
+    {ROW_STRIDE("input_row_stride", DENSE | EXPERTS | MOE | QUANTIZE, strides.input.row)},
+    {BATCH_STRIDE("input_batch_stride", BATCHED, strides.input.batch)},
+    {ROW_STRIDE("input_scale_row_stride", DENSE | EXPERTS, strides.input_scales.row)},
+    {BATCH_STRIDE("input_scale_batch_stride", BATCHED, strides.input_scales.batch)},
+    {ROW_STRIDE("output_row_stride", DENSE | EXPERTS | MOE, strides.output.row)},
+    {BATCH_STRIDE("output_batch_stride", BATCHED, strides.output.batch)},
+
+    {FIELD("alignment", PRODUCTS | QUANTIZE, NV4_KEY_ALIGNMENT, alignment), RANGE(8, 16)},
+    {FIELD("scale_alignment", PRODUCTS | QUANTIZE, NV4_KEY_ALIGNMENT, scale_alignment), RANGE(1, 16)},
+    {FIELD("output_alignment", PRODUCTS, NV4_KEY_ALIGNMENT, output_alignment), RANGE(2, 16)},
+    {.name = NULL},
+};
+
+_Static_assert(NV4_COUNT(nv4_keys) <= NV4_MAX_KEYS, "the parser has a slot for each key");
+_Static_assert(sizeof(nvfp4_type) == sizeof(int), "enums are read and written as int");
+
+static const char *word_at(const char *const *words, int64_t value)
+{
+    for (int i = 0; words[i]; i++)
+        if (i == value)
+            return words[i];
+    return NULL;
+}
+
+static const char *name_at(const char *const *words, int64_t value)
+{
+    const char *word = word_at(words, value);
+    return word ? word : "unknown";
+}
+
+const char *nv4_op_name(nv4_op op)
+{
+    return name_at(op_names, op);
+}
+
+const char *nv4_type_name(nvfp4_type type)
+{
+    return name_at(type_names, type);
+}
+
+const char *nv4_activation_name(nvfp4_activation activation)
+{
+    return name_at(activation_names, activation);
+}
+
+const nv4_key *nv4_key_of_field(nv4_op op, size_t offset)
+{
+    for (const nv4_key *key = nv4_keys; key->name; key++)
+        if (key->offset == offset && nv4_key_applies(key, op))
+            return key;
+    return NULL;
+}
+
+static bool is_wide(const nv4_key *key)
+{
+    return key->kind == NV4_KEY_SIZE || key->kind == NV4_KEY_TOKENS || key->kind == NV4_KEY_STRIDE;
+}
+
+int64_t nv4_key_get(const nv4_key *key, const nvfp4_problem *problem)
+{
+    const void *field = (const char *)problem + key->offset;
+    if (is_wide(key))
+        return *(const int64_t *)field;
+    return key->kind == NV4_KEY_FLAG ? *(const bool *)field : *(const int *)field;
+}
+
+void nv4_key_set(const nv4_key *key, nvfp4_problem *problem, int64_t value)
+{
+    void *field = (char *)problem + key->offset;
+    if (is_wide(key))
+        *(int64_t *)field = value;
+    else if (key->kind == NV4_KEY_FLAG)
+        *(bool *)field = value != 0;
+    else
+        *(int *)field = (int)value;
+}
+
+nvfp4_status nv4_key_refuse_word(const nv4_key *key, const char *word, int length)
+{
+    nv4_set_error("%s=%.*s is not accepted; use one of:", key->name, length, word);
+    for (int i = 0; key->words[i]; i++)
+        if (key->accepted_words >> i & 1)
+            nv4_set_error("%s %s", nvfp4_last_error(), key->words[i]);
+    return NVFP4_ERROR_INVALID_ARGUMENT;
+}
+
+static nvfp4_status check_word(const nv4_key *key, int64_t value)
+{
+    const char *word = word_at(key->words, value);
+    if (word && key->accepted_words >> value & 1)
+        return NVFP4_OK;
+    char number[24];
+    snprintf(number, sizeof number, "%" PRId64, value);
+    word = word ? word : number;
+    return nv4_key_refuse_word(key, word, (int)strlen(word));
+}
+
+static nvfp4_status check_size(const nv4_key *key, int64_t value)
+{
+    if (key->least == 16 && value > 0 && value <= key->most && value % 16 != 0)
+        return nv4_fail(NVFP4_ERROR_INVALID_ARGUMENT,
+                        "%s=%" PRId64
+                        " must be a multiple of 16, as one scale covers 16 elements; the next is %" PRId64,
+                        key->name, value, nv4_round_up(value, 16));
+    if (value >= key->least && value <= key->most)
+        return NVFP4_OK;
+    bool too_large = value > key->most;
+    return nv4_fail(too_large ? NVFP4_ERROR_UNSUPPORTED : NVFP4_ERROR_INVALID_ARGUMENT,
+                    "%s=%" PRId64 " is %s; it must be from %" PRId64 " to %" PRId64 "%s", key->name, value,
+                    too_large ? "past the limit" : "too small", key->least, key->most,
+                    key->kind == NV4_KEY_STRIDE ? " bytes, or packed" : "");
+}
+
+nvfp4_status nv4_key_check(const nv4_key *key, int64_t value)
+{
+    switch (key->kind) {
+    case NV4_KEY_WORD:
+        return check_word(key, value);
+    case NV4_KEY_FLAG:
+        if (value != 0 && value != 1)
+            return nv4_fail(NVFP4_ERROR_INVALID_ARGUMENT, "%s=%" PRId64 " must be 0 or 1", key->name, value);
+        return NVFP4_OK;
+    case NV4_KEY_ALIGNMENT:
+        if (value < key->least || value > key->most || (value & (value - 1)) != 0)
+            return nv4_fail(NVFP4_ERROR_INVALID_ARGUMENT,
+                            "%s=%" PRId64 " must be a power of two from %" PRId64 " to %" PRId64, key->name, value,
+                            key->least, key->most);
+        return NVFP4_OK;
+    default:
+        return check_size(key, value);
+    }
+}
