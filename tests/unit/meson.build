@@ -1,0 +1,4 @@
+
+foreach name : ['problem', 'template']
+  test(name, executable(name + '_test', name + '_test.c', dependencies: [criterion, internal_dep]), suite: 'unit')
+endforeach
