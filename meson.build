@@ -14,7 +14,7 @@ system_deps = [dependency('threads'), cc.find_library('dl', required: false), cc
 # Only tests and examples include cuda.h.
 cuda_headers = dependency('', required: false)
 if get_option('tests') or get_option('examples')
-  cuda_folders = get_option('cuda_include') != '' ? [get_option('cuda_include')] : ['/usr/local/cuda/include', '/usr/include']
+  cuda_folders = get_option('toolkit_include') != '' ? [get_option('toolkit_include')] : ['/usr/local/cuda/include', '/usr/include']
   foreach folder : cuda_folders
     if not cuda_headers.found() and import('fs').is_file(folder / 'cuda.h')
       cuda_headers = declare_dependency(compile_args: folder == '/usr/include' ? [] : ['-isystem', folder])
