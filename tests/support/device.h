@@ -26,7 +26,8 @@ const nv4_test_device *nv4_test_device_at(int index);
 /* The simulator's controls, or NULL on a real GPU. */
 const nv4_sim *nv4_test_sim(void);
 
-/* A context that lives as long as the process, one for each set of arguments. features may be NULL. */
+/* A context that lives as long as the process, one for each set of arguments. features may be NULL.
+ * Its cache is in memory, or NVFP4_TEST_CACHE on a real GPU. */
 nvfp4_context *nv4_test_context(const nv4_test_device *device, const char *features, nvfp4_compiler compiler);
 
 /* Makes the device's primary CUDA context current on this thread, for the calls below. */

@@ -4,9 +4,14 @@
 
 #include "base/error.h"
 
+#include <stdbool.h>
+
 /* For a failure of the test's own set-up. */
 _Noreturn void nv4_test_abort(const char *format, ...) NV4_PRINTF(1);
 void *nv4_test_calloc(size_t count, size_t size);
+
+/* Whether the environment variable is set, to anything but "" or "0". */
+bool nv4_test_switch(const char *name);
 
 /* A new, empty, private folder under $TMPDIR. It is removed, and the string freed, at exit. */
 const char *nv4_test_folder(void);

@@ -1,1 +1,6 @@
-support_dep = declare_dependency(dependencies: [internal_dep, sim_dep])
+support_library = static_library('support',
+  'buffer.c', 'device.c', 'harness.c', 'host.c', 'operands.c', 'patterns.c', 'run.c', 'verify.c',
+  dependencies: [internal_dep, sim_dep])
+support_dep = declare_dependency(link_with: support_library, dependencies: [internal_dep, sim_dep])
+
+executable('nvfp4-check', 'check.c', dependencies: support_dep)

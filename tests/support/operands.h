@@ -42,15 +42,13 @@ typedef struct nv4_data {
     bool omit_idle_experts;
 } nv4_data;
 
-typedef struct nv4_buffer nv4_buffer;
-
 typedef struct nv4_operands {
     nvfp4_problem problem;
     nv4_data data;
     nv4_call host;   /* edit it, or what it points to, before uploading */
     nv4_call device; /* the same call with device pointers, after uploading */
     size_t workspace_size;
-    nv4_buffer *buffers;
+    struct nv4_buffer *buffers;
     nvfp4_group_args *host_groups, *device_groups;
 } nv4_operands;
 
@@ -58,9 +56,14 @@ typedef struct nv4_operands {
 nv4_operands *nv4_operands_create(const nvfp4_problem *problem, const nv4_data *data);
 void nv4_operands_destroy(nv4_operands *operands);
 
+/* For an edit that needs a further operand: a host copy of `data`, which is uploaded with the rest. */
+void *nv4_operands_add(nv4_operands *operands, const void *data, size_t bytes);
+
 /* These need nv4_test_use, and give false after a fault. Uploading again reuses the device memory,
  * and poisons the outputs. The workspace is poisoned, and still needs nvfp4_workspace_init. */
 bool nv4_operands_upload(nv4_operands *operands, size_t workspace_size);
+/* Poisons the outputs, and the workspace after its counters. */
+bool nv4_operands_poison(nv4_operands *operands);
 bool nv4_operands_download(nv4_operands *operands);
 void nv4_operands_release_device(nv4_operands *operands);
 
