@@ -1,11 +1,13 @@
 #include "support/device.h"
 
 #include "base/arith.h"
+#include "base/text.h"
 #include "cuda/device.h"
 #include "support/host.h"
 
 #include <dlfcn.h>
 #include <pthread.h>
+#include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
