@@ -15,6 +15,8 @@ typedef struct nv4_text {
 void nv4_text_append(nv4_text *text, const char *bytes, size_t length);
 void nv4_text_printf(nv4_text *text, const char *format, ...) NV4_PRINTF(2);
 nvfp4_status nv4_text_status(const nv4_text *text);
+/* As snprintf: at most `capacity` bytes, the last of them NUL. */
+void nv4_text_copy_out(const nv4_text *text, char *to, size_t capacity);
 void nv4_text_free(nv4_text *text);
 
 #endif
