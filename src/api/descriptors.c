@@ -2,7 +2,6 @@
 #include "api/sized.h"
 #include "problem/problem.h"
 
-#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -25,7 +24,7 @@
 
 static void set_sizes(nvfp4_problem *problem, int64_t min_tokens, int64_t tokens, int64_t rows, int64_t k)
 {
-    problem->min_tokens = min_tokens == 0 ? tokens : min_tokens;
+    problem->min_tokens = min_tokens;
     problem->tokens = tokens;
     problem->rows = rows;
     problem->k = k;
@@ -50,9 +49,6 @@ static nvfp4_status read_gemv(const void *given, nvfp4_problem *problem)
 
 static nvfp4_status read_dense(const nvfp4_gemm_desc *desc, nv4_op op, nvfp4_problem *problem)
 {
-    if (desc->segment_count < 0 || desc->segment_count > NVFP4_MAX_SEGMENTS)
-        return nv4_fail(desc->segment_count < 0 ? NVFP4_ERROR_INVALID_ARGUMENT : NVFP4_ERROR_UNSUPPORTED,
-                        "segment_count is %d; it must be from 0 to %d", desc->segment_count, NVFP4_MAX_SEGMENTS);
     nv4_problem_init(problem, op);
     set_sizes(problem, desc->min_m, desc->m, desc->n, desc->k);
     COPY_FORMATS(problem, *desc);
@@ -65,10 +61,8 @@ static nvfp4_status read_dense(const nvfp4_gemm_desc *desc, nv4_op op, nvfp4_pro
     problem->strides.output = (nv4_strides){desc->output_row_stride, desc->output_batch_stride};
     problem->activation = desc->activation;
     problem->has_bias = desc->has_bias != 0;
-    if (desc->segment_count > 0) {
-        problem->segment_count = desc->segment_count;
-        memcpy(problem->segment_widths, desc->segment_widths, (size_t)desc->segment_count * sizeof(int64_t));
-    }
+    problem->segment_count = desc->segment_count;
+    memcpy(problem->segment_widths, desc->segment_widths, sizeof problem->segment_widths);
     return nv4_problem_finish(problem);
 }
 
@@ -84,35 +78,17 @@ static nvfp4_status read_dual(const void *given, nvfp4_problem *problem)
     return read_dense(&desc, NV4_OP_DUAL, problem);
 }
 
-/* nv4_problem_finish applies the real rules; a size must first survive the narrowing. */
-static nvfp4_status narrow_group_size(const char *name, int group, int64_t size, int64_t limit, int32_t *narrow)
-{
-    if (size < INT32_MIN || size > INT32_MAX)
-        return nv4_fail(size < 0 ? NVFP4_ERROR_INVALID_ARGUMENT : NVFP4_ERROR_UNSUPPORTED,
-                        "%s[%d] is %" PRId64 "; it must not be negative or above %" PRId64, name, group, size, limit);
-    *narrow = (int32_t)size;
-    return NVFP4_OK;
-}
-
 static nvfp4_status read_grouped(const void *given, nvfp4_problem *problem)
 {
     READ_DESC(nvfp4_grouped_desc, given, 0, NULL, NULL, NULL);
     NV4_TRY(nv4_check_reserved("nvfp4_grouped_desc", desc.reserved));
-    if (desc.group_count < 1 || desc.group_count > NVFP4_MAX_GROUPS)
-        return nv4_fail(desc.group_count < 1 ? NVFP4_ERROR_INVALID_ARGUMENT : NVFP4_ERROR_UNSUPPORTED,
-                        "group_count is %" PRId64 "; it must be from 1 to %d", desc.group_count, NVFP4_MAX_GROUPS);
     NV4_TRY(nv4_require(desc.m, "the array m"));
     NV4_TRY(nv4_require(desc.n, "the array n"));
     NV4_TRY(nv4_require(desc.k, "the array k"));
     nv4_problem_init(problem, NV4_OP_GROUPED);
     COPY_FORMATS(problem, desc);
     problem->input_scale_layout = desc.input_scale_layout;
-    problem->group_count = (int)desc.group_count;
-    for (int i = 0; i < problem->group_count; i++) {
-        NV4_TRY(narrow_group_size("m", i, desc.m[i], NV4_MAX_TOKENS, &problem->groups[i].tokens));
-        NV4_TRY(narrow_group_size("n", i, desc.n[i], NV4_MAX_ROWS, &problem->groups[i].rows));
-        NV4_TRY(narrow_group_size("k", i, desc.k[i], NV4_MAX_K, &problem->groups[i].k));
-    }
+    NV4_TRY(nv4_problem_set_groups(problem, desc.group_count, desc.m, desc.n, desc.k));
     return nv4_problem_finish(problem);
 }
 

@@ -28,6 +28,12 @@ static nvfp4_status read_request(const nvfp4_context *context, const nvfp4_probl
     return NVFP4_OK;
 }
 
+/* A problem with no tokens needs no kernel. */
+static int list_buckets(const nvfp4_problem *problem, int64_t tokens[NV4_MAX_BUCKETS])
+{
+    return problem->tokens == 0 ? 0 : nv4_problem_buckets(problem, tokens);
+}
+
 nvfp4_status nvfp4_plan_create(nvfp4_context *context, const nvfp4_problem *problem, const nvfp4_plan_options *options,
                                nvfp4_plan **plan)
 {
@@ -37,7 +43,7 @@ nvfp4_status nvfp4_plan_create(nvfp4_context *context, const nvfp4_problem *prob
     NV4_TRY(read_request(context, problem, options, &own));
 
     int64_t tokens[NV4_MAX_BUCKETS];
-    int count = nv4_problem_buckets(problem, tokens);
+    int count = list_buckets(problem, tokens);
     nvfp4_plan *made = calloc(1, sizeof *made + (size_t)count * sizeof *made->buckets);
     if (!made)
         return nv4_fail(NVFP4_ERROR_OUT_OF_MEMORY, "out of host memory for a plan");
@@ -49,7 +55,7 @@ nvfp4_status nvfp4_plan_create(nvfp4_context *context, const nvfp4_problem *prob
     for (int i = 0; i < count; i++)
         made->buckets[i].max_tokens = tokens[i];
 
-    nvfp4_status status = nv4_plan_fill(made, &own);
+    nvfp4_status status = count > 0 ? nv4_plan_fill(made, &own) : NVFP4_OK;
     if (status != NVFP4_OK) {
         nvfp4_plan_destroy(made);
         return status;
@@ -69,7 +75,7 @@ nvfp4_status nvfp4_supported(nvfp4_context *context, const nvfp4_problem *proble
     nvfp4_plan_options own;
     NV4_TRY(read_request(context, problem, options, &own));
     int64_t tokens[NV4_MAX_BUCKETS];
-    int count = nv4_problem_buckets(problem, tokens);
+    int count = list_buckets(problem, tokens);
     for (int i = 0; i < count; i++) {
         nvfp4_problem exact;
         nv4_choice choice;
@@ -108,7 +114,7 @@ int32_t nvfp4_plan_choice_count(const nvfp4_plan *plan)
 static nvfp4_status check_index(const char *name, int32_t index, int count)
 {
     if (index < 0 || index >= count)
-        return nv4_fail(NVFP4_ERROR_INVALID_ARGUMENT, "%s is %d; it must be from 0 to %d", name, index, count - 1);
+        return nv4_fail(NVFP4_ERROR_INVALID_ARGUMENT, "%s is %d; there are %d, counted from 0", name, index, count);
     return NVFP4_OK;
 }
 
