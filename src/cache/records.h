@@ -24,10 +24,13 @@ extern const nv4_file nv4_shipped_record_files[];
 
 bool nv4_record_find(nv4_cache *cache, const nv4_record_key *key, nv4_record *record);
 
-/* A NULL gpu takes the first GPU that has a record for the rest of the key. */
-bool nv4_record_find_shipped(const nv4_record_key *key, nv4_record *record);
+/* With a NULL gpu, `index` counts through the GPUs that have the rest of the key. Otherwise it is 0. */
+bool nv4_record_find_shipped(nv4_cache *cache, const nv4_record_key *key, int index, nv4_record *record);
 
 /* Replaces any record with that key. If the folder cannot take it, it lasts as long as `cache`. */
 nvfp4_status nv4_record_store(nv4_cache *cache, const nv4_record_key *key, const nv4_record *record);
+
+/* Keeps a copy of a stored record under a name that no lookup finds, before it is replaced. */
+void nv4_record_set_aside(nv4_cache *cache, const nv4_record_key *key);
 
 #endif

@@ -29,9 +29,17 @@ typedef struct nv4_compile_report {
     char performance_loss[256]; /* its first "Potential Performance Loss", or "" */
 } nv4_compile_report;
 
+enum { NV4_MAX_PARAM_BYTES = 32640 };
+
+/* NVRTC also pads the block to a multiple of this, and the driver then reads that much. */
+int nv4_param_alignment(int param_bytes);
+
 /* Append the whole PTX module that nvJitLink gets, and the CUDA C++ that NVRTC gets. */
 void nv4_source_as_ptx(const nv4_source *source, nv4_text *text);
 void nv4_source_as_cuda(const nv4_source *source, nv4_text *text);
+
+/* Appends a text that differs whenever the code from either compiler could, their versions apart. */
+void nv4_source_identify(const nv4_source *source, nv4_text *text);
 
 /* The compilers of one search path, each opened when first needed. Threads may share them. */
 typedef struct nv4_compilers nv4_compilers;

@@ -7,7 +7,7 @@
 typedef enum nv4_choice_source {
     NV4_CHOICE_STORED,  /* timed on this GPU model; never found with no GPU */
     NV4_CHOICE_SHIPPED, /* from cache/, for this GPU model; with no GPU, for any of the target */
-    NV4_CHOICE_UNTIMED  /* stored with no GPU, for the whole architecture */
+    NV4_CHOICE_UNTIMED  /* for the whole architecture; never of an unproven family */
 } nv4_choice_source;
 
 typedef struct nv4_choice {
@@ -20,7 +20,11 @@ typedef struct nv4_choice {
 nvfp4_status nv4_choice_find(nv4_jit *jit, nv4_choice_source source, const nvfp4_problem *problem,
                              const nv4_target *target, nv4_choice *choice);
 
-/* Stores it as NV4_CHOICE_STORED if the jit has a GPU, and as NV4_CHOICE_UNTIMED if not. */
+/* The same, for the shipped record of each GPU model of the target in turn, from index 0. */
+nvfp4_status nv4_choice_find_shipped(nv4_jit *jit, int index, const nvfp4_problem *problem, const nv4_target *target,
+                                     nv4_choice *choice);
+
+/* Stores it as NV4_CHOICE_STORED if it has a time and the jit a GPU, and as NV4_CHOICE_UNTIMED if not. */
 nvfp4_status nv4_choice_store(nv4_jit *jit, const nvfp4_problem *problem, const nv4_choice *choice);
 
 #endif

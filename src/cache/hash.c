@@ -1,0 +1,116 @@
+#include "cache/hash.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#define XXH_INLINE_ALL
+#include <xxhash.h>
+
+static nv4_hash canonical(XXH128_hash_t value)
+{
+    XXH128_canonical_t digest;
+    XXH128_canonicalFromHash(&digest, value);
+    nv4_hash hash;
+    memcpy(hash.bytes, digest.digest, sizeof hash.bytes);
+    return hash;
+}
+
+nv4_hash nv4_hash_of(const void *bytes, size_t size)
+{
+    return canonical(XXH3_128bits(bytes, size));
+}
+
+nv4_hash nv4_hash_lines(const char *const *lines, int count)
+{
+    XXH3_state_t state = {0};
+    XXH3_128bits_reset(&state);
+    for (int i = 0; i < count; i++) {
+        XXH3_128bits_update(&state, lines[i], strlen(lines[i]));
+        XXH3_128bits_update(&state, "\n", 1);
+    }
+    return canonical(XXH3_128bits_digest(&state));
+}
+
+bool nv4_hash_equal(nv4_hash a, nv4_hash b)
+{
+    return memcmp(a.bytes, b.bytes, sizeof a.bytes) == 0;
+}
+
+void nv4_hash_format(nv4_hash hash, char text[NV4_HASH_TEXT_CAPACITY])
+{
+    static const char digits[] = "0123456789abcdef";
+    for (size_t i = 0; i < sizeof hash.bytes; i++) {
+        *text++ = digits[hash.bytes[i] >> 4];
+        *text++ = digits[hash.bytes[i] & 15];
+    }
+    *text = '\0';
+}
+
+static nv4_table_item **bucket_of(const nv4_table *table, nv4_hash key)
+{
+    size_t bits;
+    memcpy(&bits, key.bytes, sizeof bits);
+    return &table->buckets[bits & (table->bucket_count - 1)];
+}
+
+void *nv4_table_find(const nv4_table *table, nv4_hash key)
+{
+    nv4_table_item *item = table->buckets ? *bucket_of(table, key) : NULL;
+    while (item && !nv4_hash_equal(item->key, key))
+        item = item->next;
+    return item;
+}
+
+static void link_item(nv4_table *table, nv4_table_item *item)
+{
+    nv4_table_item **bucket = bucket_of(table, item->key);
+    item->next = *bucket;
+    *bucket = item;
+    table->item_count++;
+}
+
+static nvfp4_status grow(nv4_table *table)
+{
+    nv4_table grown = {.bucket_count = table->bucket_count ? 2 * table->bucket_count : 64};
+    grown.buckets = (nv4_table_item **)calloc(grown.bucket_count, sizeof(nv4_table_item *));
+    if (!grown.buckets)
+        return nv4_fail(NVFP4_ERROR_OUT_OF_MEMORY, "out of host memory for a table of %zu entries", grown.bucket_count);
+    for (size_t i = 0; i < table->bucket_count; i++)
+        while (table->buckets[i]) {
+            nv4_table_item *item = table->buckets[i];
+            table->buckets[i] = item->next;
+            link_item(&grown, item);
+        }
+    free((void *)table->buckets);
+    *table = grown;
+    return NVFP4_OK;
+}
+
+nvfp4_status nv4_table_add(nv4_table *table, nv4_table_item *item)
+{
+    if (table->item_count == table->bucket_count)
+        NV4_TRY(grow(table));
+    link_item(table, item);
+    return NVFP4_OK;
+}
+
+void nv4_table_remove(nv4_table *table, nv4_table_item *item)
+{
+    nv4_table_item **link = bucket_of(table, item->key);
+    while (*link != item)
+        link = &(*link)->next;
+    *link = item->next;
+    table->item_count--;
+}
+
+void nv4_table_clear(nv4_table *table, void (*free_item)(void *item))
+{
+    for (size_t i = 0; i < table->bucket_count; i++)
+        while (table->buckets[i]) {
+            nv4_table_item *item = table->buckets[i];
+            table->buckets[i] = item->next;
+            free_item(item);
+        }
+    free((void *)table->buckets);
+    *table = (nv4_table){0};
+}

@@ -1,0 +1,166 @@
+#include "compile/compile.h"
+
+#include "compile/backend.h"
+#include "compile/signals.h"
+
+#include <limits.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+struct nv4_compilers {
+    pthread_mutex_t lock; /* held to open a library, never to compile */
+    nv4_compiler_library nvjitlink, nvrtc;
+    int driver_version;
+    nv4_log log;
+    char path[];
+};
+
+const char *nv4_compiler_name(nvfp4_compiler compiler)
+{
+    if (compiler == NVFP4_COMPILER_AUTO)
+        return "auto";
+    return compiler == NVFP4_COMPILER_NVRTC ? "nvrtc" : "nvjitlink";
+}
+
+nvfp4_status nv4_compilers_create(const char *path, int driver_version, const nv4_log *log, nv4_compilers **compilers)
+{
+    size_t path_size = path ? strlen(path) + 1 : 1;
+    nv4_compilers *made = calloc(1, sizeof *made + path_size);
+    *compilers = made;
+    if (!made)
+        return nv4_fail(NVFP4_ERROR_OUT_OF_MEMORY, "out of host memory for the compilers");
+    pthread_mutex_init(&made->lock, NULL);
+    made->driver_version = driver_version;
+    if (log)
+        made->log = *log;
+    if (path)
+        memcpy(made->path, path, path_size);
+    return NVFP4_OK;
+}
+
+void nv4_compilers_destroy(nv4_compilers *compilers)
+{
+    if (!compilers)
+        return;
+    pthread_mutex_destroy(&compilers->lock);
+    free(compilers);
+}
+
+static const nv4_backend *backend_of(nvfp4_compiler compiler)
+{
+    return compiler == NVFP4_COMPILER_NVRTC ? &nv4_nvrtc_backend : &nv4_nvjitlink_backend;
+}
+
+/* A driver cannot load what a compiler of a later major version makes. */
+static int newest_major(const nv4_compilers *compilers)
+{
+    return compilers->driver_version ? compilers->driver_version / 1000 : INT_MAX;
+}
+
+static const nv4_compiler_library *open_library(nv4_compilers *compilers, nvfp4_compiler compiler)
+{
+    const nv4_backend *backend = backend_of(compiler);
+    nv4_compiler_library *library = compiler == NVFP4_COMPILER_NVRTC ? &compilers->nvrtc : &compilers->nvjitlink;
+    pthread_mutex_lock(&compilers->lock);
+    if (!library->handle &&
+        nv4_compiler_open(backend, compilers->path, newest_major(compilers), &compilers->log, library))
+        nv4_log_message(&compilers->log, NVFP4_LOG_INFO, "loaded %s %d.%d from %s", backend->title,
+                        library->version / 1000, library->version % 1000 / 10, library->path);
+    bool is_open = library->handle != NULL;
+    pthread_mutex_unlock(&compilers->lock);
+    return is_open ? library : NULL;
+}
+
+bool nv4_compiler_available(nv4_compilers *compilers, nvfp4_compiler compiler)
+{
+    if (compiler != NVFP4_COMPILER_AUTO)
+        return open_library(compilers, compiler) != NULL;
+    return open_library(compilers, NVFP4_COMPILER_NVJITLINK) || open_library(compilers, NVFP4_COMPILER_NVRTC);
+}
+
+static nvfp4_status fail_without(const nv4_compilers *compilers, nvfp4_compiler compiler, const nv4_source *source)
+{
+    return nv4_fail(NVFP4_ERROR_NO_COMPILER,
+                    "kernel %s must be compiled, but no %s of CUDA %s was found. Install it (pip install "
+                    "nvidia-nvjitlink%s nvidia-cuda-nvrtc%s), name its folder in NVFP4_COMPILER_PATH, or fill the "
+                    "cache elsewhere with nvfp4-tune --arch %s",
+                    source->name, compiler == NVFP4_COMPILER_AUTO ? "nvJitLink or NVRTC" : backend_of(compiler)->title,
+                    newest_major(compilers) < 13 ? "12 (the driver is too old for 13)" : "12 or 13",
+                    newest_major(compilers) < 13 ? "-cu12" : "", newest_major(compilers) < 13 ? "-cu12" : "",
+                    source->target);
+}
+
+/* The number in "72 registers", or 0. */
+static int number_before(const char *log, const char *words)
+{
+    const char *at = strstr(log, words);
+    if (!at)
+        return 0;
+    while (at > log && at[-1] >= '0' && at[-1] <= '9')
+        at--;
+    return (int)strtol(at, NULL, 10);
+}
+
+static void read_report(const char *log, nv4_compile_report *report)
+{
+    *report = (nv4_compile_report){
+        .registers = number_before(log, " registers,"),
+        .spill_bytes = number_before(log, " bytes spill stores") + number_before(log, " bytes spill loads"),
+    };
+    const char *loss = strstr(log, "Potential Performance Loss");
+    if (loss)
+        snprintf(report->performance_loss, sizeof report->performance_loss, "%.*s", (int)strcspn(loss, "\n"), loss);
+}
+
+static nvfp4_status run_backend(const nv4_backend *backend, const nv4_compiler_library *library,
+                                const nv4_source *source, nv4_cubin *cubin, nv4_text *log)
+{
+    nv4_text input = {0};
+    backend->wrap(source, &input);
+    nvfp4_status status = nv4_text_status(&input);
+    if (status == NVFP4_OK) {
+        nv4_signals_save();
+        status = backend->compile(library, source->target, &input, cubin, log);
+        nv4_signals_restore(library->base);
+    }
+    nv4_text_free(&input);
+    if (status == NVFP4_ERROR_COMPILE)
+        return nv4_fail(status, "%s %d.%d (%s) could not compile kernel %s for %s: %s", backend->title,
+                        library->version / 1000, library->version % 1000 / 10, library->path, source->name,
+                        source->target, log->data ? log->data : "it gave no reason");
+    return status == NVFP4_OK ? nv4_text_status(log) : status;
+}
+
+nvfp4_status nv4_compile(nv4_compilers *compilers, nvfp4_compiler compiler, const nv4_source *source, nv4_cubin *cubin,
+                         nv4_compile_report *report)
+{
+    *cubin = (nv4_cubin){0};
+    if (source->needs_nvrtc && compiler == NVFP4_COMPILER_NVJITLINK)
+        return nv4_fail(NVFP4_ERROR_UNSUPPORTED,
+                        "compiler is nvjitlink, which drops the setmaxnreg that kernel %s needs; use nvrtc or auto",
+                        source->name);
+    if (source->needs_nvrtc)
+        compiler = NVFP4_COMPILER_NVRTC;
+    nvfp4_compiler chosen = compiler;
+    if (compiler == NVFP4_COMPILER_AUTO)
+        chosen = open_library(compilers, NVFP4_COMPILER_NVJITLINK) ? NVFP4_COMPILER_NVJITLINK : NVFP4_COMPILER_NVRTC;
+    const nv4_compiler_library *library = open_library(compilers, chosen);
+    if (!library)
+        return fail_without(compilers, compiler, source);
+
+    nv4_text log = {0};
+    nvfp4_status status = run_backend(backend_of(chosen), library, source, cubin, &log);
+    if (status == NVFP4_OK) {
+        cubin->compiler = chosen;
+        cubin->compiler_version = library->version;
+        if (report)
+            read_report(log.data ? log.data : "", report);
+    } else {
+        free(cubin->bytes);
+        *cubin = (nv4_cubin){0};
+    }
+    nv4_text_free(&log);
+    return status;
+}

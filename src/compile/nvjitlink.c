@@ -1,0 +1,89 @@
+#include "compile/backend.h"
+
+#include "base/arith.h"
+
+#include <stdio.h>
+
+enum { INPUT_PTX = 2, ERROR_UNRECOGNIZED_OPTION = 1 };
+
+/* Early releases of 12 export only names with a version in them. */
+static bool bind_function(nv4_compiler_library *library, const char *stem, void *function)
+{
+    char name[64];
+    snprintf(name, sizeof name, "nvJitLink%s", stem);
+    if (nv4_compiler_bind(library, name, function))
+        return true;
+    snprintf(name, sizeof name, "__nvJitLink%s_%d_0", stem, library->version / 1000);
+    return nv4_compiler_bind(library, name, function);
+}
+
+static bool bind_library(nv4_compiler_library *library)
+{
+    nv4_nvjitlink_api *api = &library->api.nvjitlink;
+    const struct {
+        const char *stem;
+        void *function;
+    } functions[] = {
+        {"Create", (void *)&api->create},
+        {"Destroy", (void *)&api->destroy},
+        {"AddData", (void *)&api->add_data},
+        {"Complete", (void *)&api->complete},
+        {"GetLinkedCubinSize", (void *)&api->cubin_size},
+        {"GetLinkedCubin", (void *)&api->cubin},
+        {"GetErrorLogSize", (void *)&api->error_log_size},
+        {"GetErrorLog", (void *)&api->error_log},
+        {"GetInfoLogSize", (void *)&api->info_log_size},
+        {"GetInfoLog", (void *)&api->info_log},
+    };
+    for (int i = 0; i < NV4_COUNT(functions); i++)
+        if (!bind_function(library, functions[i].stem, functions[i].function))
+            return false;
+
+    int (*get_version)(unsigned *major, unsigned *minor) = NULL;
+    unsigned major = 0;
+    unsigned minor = 0;
+    if (bind_function(library, "Version", (void *)&get_version) && get_version(&major, &minor) == 0)
+        library->version = (int)(major * 1000 + minor * 10);
+    return true;
+}
+
+static int create_link(const nv4_nvjitlink_api *api, const char *target, void **link)
+{
+    char arch[32];
+    snprintf(arch, sizeof arch, "-arch=%s", target);
+    /* Its own cache would start the driver. Releases that have none reject the option. */
+    const char *options[] = {arch, "-Xptxas=-v", "-no-cache"};
+    int result = api->create(link, NV4_COUNT(options), options);
+    if (result != ERROR_UNRECOGNIZED_OPTION)
+        return result;
+    if (*link)
+        api->destroy(link);
+    *link = NULL;
+    return api->create(link, NV4_COUNT(options) - 1, options);
+}
+
+static nvfp4_status compile(const nv4_compiler_library *library, const char *target, const nv4_text *input,
+                            nv4_cubin *cubin, nv4_text *log)
+{
+    const nv4_nvjitlink_api *api = &library->api.nvjitlink;
+    void *link = NULL;
+    int result = create_link(api, target, &link);
+    if (result == 0)
+        result = api->add_data(link, INPUT_PTX, input->data, input->length + 1, "kernel.ptx");
+    if (result == 0)
+        result = api->complete(link);
+
+    nvfp4_status status = NVFP4_ERROR_COMPILE;
+    if (result == 0)
+        status = nv4_fetch_cubin(link, api->cubin_size, api->cubin, cubin);
+    else
+        nv4_text_printf(log, "error %d\n", result);
+    if (link) {
+        nv4_fetch_log(link, api->error_log_size, api->error_log, log);
+        nv4_fetch_log(link, api->info_log_size, api->info_log, log);
+        api->destroy(&link);
+    }
+    return status;
+}
+
+const nv4_backend nv4_nvjitlink_backend = {"nvJitLink", "libnvJitLink.so", bind_library, nv4_source_as_ptx, compile};

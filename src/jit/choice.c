@@ -1,0 +1,116 @@
+#include "jit/choice.h"
+
+#include "cache/records.h"
+#include "jit/state.h"
+#include "kernels/variant.h"
+
+#include <stdio.h>
+#include <string.h>
+
+_Static_assert((int)NV4_RECORD_VARIANT_CAPACITY >= (int)NV4_VARIANT_TEXT_CAPACITY, "a record holds any variant");
+
+typedef struct subject {
+    nv4_record_key key;
+    nv4_text problem; /* free it whatever the result */
+    char features[16];
+} subject;
+
+static nvfp4_status describe(const char *gpu, const nvfp4_problem *problem, const nv4_target *target, subject *s)
+{
+    *s = (subject){0};
+    nv4_problem_format(problem, &s->problem);
+    snprintf(s->features, sizeof s->features, "sm_%d%s", target->features, target->specific ? "a" : "");
+    s->key = (nv4_record_key){gpu, target->name, s->features, s->problem.data};
+    return nv4_text_status(&s->problem);
+}
+
+static const char *gpu_name(const nv4_jit *jit)
+{
+    return jit->device.driver ? jit->device.name : NULL;
+}
+
+static nvfp4_status miss(void)
+{
+    return nv4_fail(NVFP4_ERROR_CACHE_MISS, "there is no usable record for the problem");
+}
+
+static nvfp4_status to_choice(const nv4_record *record, const nvfp4_problem *problem, const nv4_target *target,
+                              nv4_choice *choice)
+{
+    NV4_TRY(nv4_variant_choose(problem, target, record->variant, &choice->variant));
+    choice->microseconds = record->microseconds;
+    if (choice->variant.family->unproven && record->microseconds == 0)
+        return nv4_fail(NVFP4_ERROR_UNSUPPORTED, "its family has never run on real hardware, and no tuner checked it");
+    return NVFP4_OK;
+}
+
+/* Only the loss of a user's own measurement is worth a warning. */
+static nvfp4_status use_record(nv4_jit *jit, nv4_choice_source source, const subject *s, const nv4_record *record,
+                               const nvfp4_problem *problem, const nv4_target *target, nv4_choice *choice)
+{
+    if (to_choice(record, problem, target, choice) == NVFP4_OK)
+        return NVFP4_OK;
+    nv4_log_message(&jit->log, source == NV4_CHOICE_STORED ? NVFP4_LOG_WARNING : NVFP4_LOG_INFO,
+                    "the record %s for %.200s is kept but not used: %s", record->variant, s->key.problem,
+                    nvfp4_last_error());
+    return miss();
+}
+
+static nvfp4_status find(nv4_jit *jit, nv4_choice_source source, const char *gpu, int index,
+                         const nvfp4_problem *problem, const nv4_target *target, nv4_choice *choice)
+{
+    subject s;
+    nvfp4_status status = describe(gpu, problem, target, &s);
+    if (status == NVFP4_OK) {
+        nv4_record record;
+        bool found = source == NV4_CHOICE_SHIPPED ? nv4_record_find_shipped(jit->cache, &s.key, index, &record)
+                                                  : nv4_record_find(jit->cache, &s.key, &record);
+        status = found ? use_record(jit, source, &s, &record, problem, target, choice) : miss();
+    }
+    nv4_text_free(&s.problem);
+    return status;
+}
+
+nvfp4_status nv4_choice_find(nv4_jit *jit, nv4_choice_source source, const nvfp4_problem *problem,
+                             const nv4_target *target, nv4_choice *choice)
+{
+    if (source == NV4_CHOICE_STORED && !gpu_name(jit))
+        return miss();
+    return find(jit, source, source == NV4_CHOICE_UNTIMED ? NULL : gpu_name(jit), 0, problem, target, choice);
+}
+
+nvfp4_status nv4_choice_find_shipped(nv4_jit *jit, int index, const nvfp4_problem *problem, const nv4_target *target,
+                                     nv4_choice *choice)
+{
+    return find(jit, NV4_CHOICE_SHIPPED, NULL, index, problem, target, choice);
+}
+
+static nvfp4_status replace(nv4_jit *jit, const subject *s, const nvfp4_problem *problem, const nv4_record *record)
+{
+    nv4_record old;
+    if (nv4_record_find(jit->cache, &s->key, &old)) {
+        /* A warm cache is not written to, so it may be read-only. */
+        if (strcmp(old.variant, record->variant) == 0 && old.microseconds == record->microseconds)
+            return NVFP4_OK;
+        nv4_choice unused;
+        if (s->key.gpu && to_choice(&old, problem, &jit->target, &unused) != NVFP4_OK)
+            nv4_record_set_aside(jit->cache, &s->key);
+    }
+    return nv4_record_store(jit->cache, &s->key, record);
+}
+
+nvfp4_status nv4_choice_store(nv4_jit *jit, const nvfp4_problem *problem, const nv4_choice *choice)
+{
+    const char *gpu = choice->microseconds > 0 ? gpu_name(jit) : NULL;
+    /* It would never be used, and would displace a choice that can be. */
+    if (!gpu && choice->variant.family->unproven)
+        return NVFP4_OK;
+    nv4_record record = {.microseconds = gpu ? choice->microseconds : 0};
+    nv4_variant_format(&choice->variant, record.variant);
+    subject s;
+    nvfp4_status status = describe(gpu, problem, &jit->target, &s);
+    if (status == NVFP4_OK)
+        status = replace(jit, &s, problem, &record);
+    nv4_text_free(&s.problem);
+    return status;
+}
