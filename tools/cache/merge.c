@@ -1,0 +1,154 @@
+#include "commands.h"
+#include "inventory.h"
+
+#include "cache/record_text.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+
+enum { MAX_EXPORT_BYTES = 64 << 20 };
+
+typedef struct merging {
+    nv4_cache *cache;
+    size_t records, kernels, already_there;
+} merging;
+
+static bool is_faster(const nv4_record *record, const nv4_record *than)
+{
+    return record->microseconds > 0 && (than->microseconds == 0 || record->microseconds < than->microseconds);
+}
+
+static nvfp4_status fail_to_store(const merging *m)
+{
+    return nv4_fail(NVFP4_ERROR_IO, "cannot merge into %s: %s", m->cache->folder, nvfp4_last_error());
+}
+
+static nvfp4_status merge_record(void *user, const nv4_record_key *key, const nv4_record *record)
+{
+    merging *m = user;
+    nv4_record old;
+    if (nv4_record_find(m->cache, key, &old) && !is_faster(record, &old)) {
+        m->already_there++;
+        return NVFP4_OK;
+    }
+    if (!nv4_record_file_write(m->cache, key, record))
+        return fail_to_store(m);
+    m->records++;
+    return NVFP4_OK;
+}
+
+static nvfp4_status merge_kernel(merging *m, const nv4_cache *source, const char *name)
+{
+    nv4_cached_cubin cubin;
+    nv4_file_state state = nv4_cubin_read(m->cache, name, &cubin);
+    free(cubin.bytes);
+    if (state == NV4_FILE_GOOD || state == NV4_FILE_NEWER) {
+        m->already_there++;
+        return NVFP4_OK;
+    }
+    if (nv4_cubin_read(source, name, &cubin) != NV4_FILE_GOOD)
+        return nv4_fail(NVFP4_ERROR_IO, "%s in %s changed during the merge; run it again", name, source->folder);
+    bool written = nv4_cubin_store(m->cache, &cubin);
+    free(cubin.bytes);
+    m->kernels += written;
+    return written ? NVFP4_OK : fail_to_store(m);
+}
+
+static nvfp4_status merge_inventory(merging *m, const nv4_cache *source, const nv4_inventory *inventory)
+{
+    if (inventory->count == 0)
+        fprintf(stderr, "%s holds no stored records or kernels; to merge exported records, name their file\n",
+                source->folder);
+    nv4_inventory_remark(source, inventory);
+    NV4_TRY(nv4_cache_check_writable(m->cache));
+    /* Kernels first, so that a cache-only reader never finds a record without them. */
+    for (size_t i = 0; i < inventory->count; i++)
+        if (nv4_entry_is_good(&inventory->entries[i], NV4_ENTRY_KERNEL))
+            NV4_TRY(merge_kernel(m, source, inventory->entries[i].name));
+    for (size_t i = 0; i < inventory->count; i++)
+        if (nv4_entry_is_good(&inventory->entries[i], NV4_ENTRY_RECORD))
+            NV4_TRY(merge_record(m, &inventory->entries[i].record.key, &inventory->entries[i].record.record));
+    return NVFP4_OK;
+}
+
+static nvfp4_status merge_folder(merging *m, const char *from, bool trust_shared)
+{
+    nv4_cache *source = NULL;
+    NV4_TRY(nv4_cache_open(from, trust_shared, NULL, &source));
+    nv4_inventory inventory;
+    nvfp4_status status = nv4_inventory_take(source, true, &inventory);
+    if (status == NVFP4_OK)
+        status = merge_inventory(m, source, &inventory);
+    nv4_inventory_free(&inventory);
+    nv4_cache_close(source);
+    return status;
+}
+
+static nvfp4_status read_export(const char *path, nv4_text *text)
+{
+    FILE *file = fopen(path, "rb");
+    if (!file)
+        return nv4_fail(NVFP4_ERROR_IO, "%s", strerror(errno));
+    char chunk[16384];
+    size_t count = 0;
+    do {
+        count = fread(chunk, 1, sizeof chunk, file);
+        nv4_text_append(text, chunk, count);
+    } while (count == sizeof chunk && text->length <= MAX_EXPORT_BYTES && !text->failed);
+    nvfp4_status status = ferror(file) ? nv4_fail(NVFP4_ERROR_IO, "%s", strerror(errno)) : nv4_text_status(text);
+    fclose(file);
+    NV4_TRY(status);
+    if (text->length > MAX_EXPORT_BYTES || strlen(text->data) != text->length)
+        return nv4_fail(NVFP4_ERROR_INVALID_ARGUMENT, "exported records are text, of at most %d MiB",
+                        MAX_EXPORT_BYTES >> 20);
+    /* A cut inside the last time would otherwise pass for a faster record. */
+    if (text->length > 0 && text->data[text->length - 1] != '\n')
+        return nv4_fail(NVFP4_ERROR_INVALID_ARGUMENT, "it does not end with a newline, so it may be cut short");
+    return NVFP4_OK;
+}
+
+static nvfp4_status accept_record(void *user, const nv4_record_key *key, const nv4_record *record)
+{
+    (void)user;
+    (void)key;
+    (void)record;
+    return NVFP4_OK;
+}
+
+/* The whole file is checked before any of it is stored. */
+static nvfp4_status merge_export(merging *m, const char *path)
+{
+    nv4_text text = {0};
+    nv4_text copy = {0};
+    nvfp4_status status = read_export(path, &text);
+    if (status == NVFP4_OK) {
+        nv4_text_append(&copy, text.data, text.length);
+        status = nv4_text_status(&copy);
+    }
+    if (status == NVFP4_OK)
+        status = nv4_records_parse(copy.data, accept_record, NULL);
+    if (status != NVFP4_OK)
+        nv4_set_error("cannot merge %s: %s", path, nvfp4_last_error());
+    if (status == NVFP4_OK)
+        status = nv4_cache_check_writable(m->cache);
+    if (status == NVFP4_OK)
+        status = nv4_records_parse(text.data, merge_record, m);
+    nv4_text_free(&copy);
+    nv4_text_free(&text);
+    return status;
+}
+
+nvfp4_status nv4_cache_merge(nv4_cache *cache, const char *from, bool trust_shared, FILE *out)
+{
+    struct stat facts;
+    if (stat(from, &facts) != 0)
+        return nv4_fail(NVFP4_ERROR_IO, "cannot merge \"%s\": %s; name a cache folder or a file of exported records",
+                        from, strerror(errno));
+    merging m = {.cache = cache};
+    NV4_TRY(S_ISDIR(facts.st_mode) ? merge_folder(&m, from, trust_shared) : merge_export(&m, from));
+    fprintf(out, "%s: merged %zu record%s and %zu kernel%s; %zu already there\n", from, m.records,
+            m.records == 1 ? "" : "s", m.kernels, m.kernels == 1 ? "" : "s", m.already_there);
+    return NVFP4_OK;
+}

@@ -1,0 +1,204 @@
+/* The commands that only read: list, verify and export. */
+#include "commands.h"
+#include "inventory.h"
+
+#include "base/arith.h"
+#include "cache/record_text.h"
+#include "compile/compile.h"
+
+#include <errno.h>
+#include <string.h>
+
+/* One very long problem should not push every other line's variant off the screen. */
+enum { WIDEST_COLUMN = 96 };
+
+typedef nvfp4_status (*reporter)(const nv4_cache *cache, const nv4_inventory *inventory, nv4_text *text);
+
+static nvfp4_status report(const nv4_cache *cache, bool must_exist, reporter describe, FILE *out)
+{
+    nv4_inventory inventory;
+    nv4_text text = {0};
+    nvfp4_status status = nv4_inventory_take(cache, must_exist, &inventory);
+    if (status == NVFP4_OK)
+        status = describe(cache, &inventory, &text);
+    if (text.failed)
+        status = nv4_text_status(&text);
+    else if (text.data && (fputs(text.data, out) == EOF || fflush(out) != 0))
+        status = nv4_fail(NVFP4_ERROR_IO, "cannot write the output: %s", strerror(errno));
+    nv4_text_free(&text);
+    nv4_inventory_free(&inventory);
+    return status;
+}
+
+static int widen(int width, const char *cell)
+{
+    size_t length = strlen(cell);
+    return length <= WIDEST_COLUMN ? (int)nv4_max(width, (int64_t)length) : width;
+}
+
+static void append_section(const nv4_entry *entries, size_t count, nv4_text *text)
+{
+    int problem_width = 0;
+    int variant_width = 0;
+    for (size_t i = 0; i < count; i++) {
+        problem_width = widen(problem_width, entries[i].record.key.problem);
+        variant_width = widen(variant_width, entries[i].record.record.variant);
+    }
+    nv4_records_append_section(text, &entries->record.key);
+    for (size_t i = 0; i < count; i++)
+        nv4_records_append_record(text, &entries[i].record.key, &entries[i].record.record, problem_width,
+                                  variant_width);
+}
+
+static void append_records(const nv4_inventory *inventory, bool untimed_too, nv4_text *text)
+{
+    const nv4_entry *entries = inventory->entries;
+    size_t count = 0;
+    while (count < inventory->count && nv4_entry_is_good(&entries[count], NV4_ENTRY_RECORD))
+        count++;
+    for (size_t first = 0, end = 0; first < count; first = end) {
+        while (end < count && nv4_compare_sections(&entries[first].record.key, &entries[end].record.key) == 0)
+            end++;
+        if (untimed_too || entries[first].record.key.gpu)
+            append_section(&entries[first], end - first, text);
+    }
+}
+
+static void append_totals(const nv4_cache *cache, const nv4_inventory *inventory, nv4_text *text)
+{
+    size_t records = 0;
+    size_t kernels = 0;
+    uint64_t bytes = 0;
+    for (size_t i = 0; i < inventory->count; i++) {
+        records += nv4_entry_is_good(&inventory->entries[i], NV4_ENTRY_RECORD);
+        kernels += nv4_entry_is_good(&inventory->entries[i], NV4_ENTRY_KERNEL);
+        bytes += inventory->entries[i].bytes;
+    }
+    nv4_text_printf(text, "%s: %zu record%s, %zu kernel%s, %llu KiB\n", cache->folder, records, records == 1 ? "" : "s",
+                    kernels, kernels == 1 ? "" : "s", (unsigned long long)(bytes + 1023) / 1024);
+}
+
+static nvfp4_status describe_export(const nv4_cache *cache, const nv4_inventory *inventory, nv4_text *text)
+{
+    nv4_inventory_remark(cache, inventory);
+    nv4_records_append_header(text);
+    append_records(inventory, false, text);
+    return NVFP4_OK;
+}
+
+nvfp4_status nv4_cache_export(nv4_cache *cache, FILE *out)
+{
+    return report(cache, true, describe_export, out);
+}
+
+static nvfp4_status describe_list(const nv4_cache *cache, const nv4_inventory *inventory, nv4_text *text)
+{
+    nv4_inventory_remark(cache, inventory);
+    append_totals(cache, inventory, text);
+    append_records(inventory, true, text);
+    const char *heading = "\n[kernels]\n";
+    for (size_t i = 0; i < inventory->count; i++) {
+        const nv4_entry *entry = &inventory->entries[i];
+        if (!nv4_entry_is_good(entry, NV4_ENTRY_KERNEL))
+            continue;
+        const nv4_cached_cubin *cubin = &entry->cubin;
+        char day[16] = "";
+        struct tm used;
+        if (gmtime_r(&entry->used, &used))
+            strftime(day, sizeof day, "%Y-%m-%d", &used);
+        nv4_text_printf(text, "%s%s  %-7s  %-9s %d.%d  %8llu bytes  used %s  %s\n", heading, entry->name, cubin->target,
+                        nv4_compiler_name(cubin->compiler), cubin->compiler_version / 1000,
+                        cubin->compiler_version % 1000 / 10, (unsigned long long)entry->bytes, day, cubin->name);
+        heading = "";
+    }
+    return NVFP4_OK;
+}
+
+static void append_member(nv4_text *text, const char *key, const char *value)
+{
+    nv4_text_printf(text, value ? ", \"%s\": \"" : ", \"%s\": null", key);
+    if (!value)
+        return;
+    for (; *value; value++) {
+        if (*value == '"' || *value == '\\' || (unsigned char)*value < ' ')
+            nv4_text_printf(text, "\\u%04x", (unsigned char)*value);
+        else
+            nv4_text_append(text, value, 1);
+    }
+    nv4_text_printf(text, "\"");
+}
+
+static void append_record_object(const nv4_record_file *file, nv4_text *text)
+{
+    nv4_text_printf(text, "{\"kind\": \"record\"");
+    append_member(text, "problem", file->key.problem);
+    append_member(text, "variant", file->record.variant);
+    append_member(text, "gpu", file->key.gpu);
+    append_member(text, "target", file->key.target);
+    append_member(text, "features", file->key.features);
+    if (file->record.microseconds > 0)
+        nv4_text_printf(text, ", \"us\": %.3f}", file->record.microseconds);
+    else
+        nv4_text_printf(text, ", \"us\": null}");
+}
+
+static void append_kernel_object(const nv4_entry *entry, nv4_text *text)
+{
+    nv4_text_printf(text, "{\"kind\": \"kernel\"");
+    append_member(text, "file", entry->name);
+    append_member(text, "name", entry->cubin.name);
+    append_member(text, "target", entry->cubin.target);
+    append_member(text, "compiler", nv4_compiler_name(entry->cubin.compiler));
+    nv4_text_printf(text, ", \"bytes\": %llu}", (unsigned long long)entry->bytes);
+}
+
+static nvfp4_status describe_json(const nv4_cache *cache, const nv4_inventory *inventory, nv4_text *text)
+{
+    nv4_inventory_remark(cache, inventory);
+    nv4_text_printf(text, "[");
+    const char *separator = "\n  ";
+    for (size_t i = 0; i < inventory->count; i++) {
+        const nv4_entry *entry = &inventory->entries[i];
+        if (entry->state != NV4_FILE_GOOD || entry->kind == NV4_ENTRY_TEMPORARY)
+            continue;
+        nv4_text_printf(text, "%s", separator);
+        separator = ",\n  ";
+        if (entry->kind == NV4_ENTRY_RECORD)
+            append_record_object(&entry->record, text);
+        else
+            append_kernel_object(entry, text);
+    }
+    nv4_text_printf(text, "\n]\n");
+    return NVFP4_OK;
+}
+
+nvfp4_status nv4_cache_list(nv4_cache *cache, bool json, FILE *out)
+{
+    return report(cache, false, json ? describe_json : describe_list, out);
+}
+
+static nvfp4_status describe_faults(const nv4_cache *cache, const nv4_inventory *inventory, nv4_text *text)
+{
+    size_t bad = 0;
+    for (size_t i = 0; i < inventory->count; i++) {
+        const nv4_entry *entry = &inventory->entries[i];
+        if (!entry->fault)
+            continue;
+        bool is_newer = entry->state == NV4_FILE_NEWER;
+        bad += !is_newer;
+        nv4_text_printf(text, "%s %s/%s: %s\n", is_newer ? "newer" : "bad", entry->shelf->folder, entry->name,
+                        entry->fault);
+    }
+    append_totals(cache, inventory, text);
+    if (bad > 0)
+        return nv4_fail(NVFP4_ERROR_IO,
+                        "%zu of the files in %s cannot be used; --prune removes damaged kernels, and tuning a problem "
+                        "again replaces its record",
+                        bad, cache->folder);
+    return NVFP4_OK;
+}
+
+nvfp4_status nv4_cache_verify(nv4_cache *cache, FILE *out)
+{
+    return report(cache, true, describe_faults, out);
+}
