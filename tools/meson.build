@@ -1,1 +1,2 @@
+subdir('cache')
 subdir('model')
