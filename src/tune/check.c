@@ -1,0 +1,87 @@
+#include "tune/check.h"
+
+static CUdeviceptr tally_address(const nv4_workload *workload)
+{
+    return nv4_workload_address(workload, NV4_REGION_TALLY, 0, 0);
+}
+
+static nvfp4_status count_differences(nv4_workload *workload, nv4_buffer data, CUdeviceptr expected, uint8_t byte,
+                                      size_t counter)
+{
+    int64_t words = (int64_t)data.bytes / 4;
+    nv4_slots slots = {{data.address, expected, byte * UINT64_C(0x01010101), words, tally_address(workload) + counter}};
+    return nv4_rig_for_each(workload->rig, NV4_RIG_DIFFER, words, &slots);
+}
+
+static nvfp4_status compare_part(nv4_workload *workload, int index)
+{
+    nvfp4_problem part;
+    nv4_part_get(&workload->problem, index, &part);
+    nv4_strides strides = nv4_problem_layout(&part, part.tokens).output;
+    int64_t columns = nv4_output_columns(&part), count = part.batches * part.tokens * columns;
+    nv4_slots slots = {{nv4_workload_address(workload, NV4_REGION_EXPECTED, index, 0),
+                        nv4_workload_address(workload, NV4_REGION_OUTPUT, index, 0), part.output_type, count,
+                        part.tokens, columns, strides.row, strides.batch, tally_address(workload)}};
+    return nv4_rig_for_each(workload->rig, NV4_RIG_COMPARE, count, &slots);
+}
+
+static nvfp4_status compare_output(nv4_workload *workload)
+{
+    nv4_region last_poisoned = NV4_REGION_OUTPUT;
+    if (workload->problem.op == NV4_OP_QUANTIZE) {
+        last_poisoned = NV4_REGION_GUARD;
+        NV4_TRY(count_differences(workload, nv4_workload_span(workload, NV4_REGION_OUTPUT, NV4_REGION_OUTPUT_SCALES),
+                                  nv4_workload_span(workload, NV4_REGION_EXPECTED, NV4_REGION_EXPECTED).address, 0,
+                                  offsetof(nv4_tally, wrong)));
+    } else {
+        for (int i = 0; i < nv4_part_count(&workload->problem); i++)
+            NV4_TRY(compare_part(workload, i));
+    }
+    return count_differences(workload, nv4_workload_span(workload, NV4_REGION_GUARD, last_poisoned), 0, NV4_POISON,
+                             offsetof(nv4_tally, stray));
+}
+
+static nvfp4_status judge(const nv4_workload *workload, const nv4_tally *tally)
+{
+    if (tally->wrong && workload->problem.op == NV4_OP_QUANTIZE)
+        return nv4_fail(NVFP4_ERROR_WRONG_RESULT, "wrong result: %u words differ from the reference", tally->wrong);
+    if (tally->wrong) {
+        int64_t columns = nv4_output_columns(&workload->problem), index = (int64_t)tally->wrong_index;
+        nv4_set_error("wrong result: %u elements differ from the reference; one is %g, not %g", tally->wrong,
+                      tally->wrong_got, tally->wrong_value);
+        if (workload->problem.op != NV4_OP_GROUPED)
+            nv4_set_error("%s, at row %lld, column %lld", nvfp4_last_error(), (long long)(index / columns),
+                          (long long)(index % columns));
+        return NVFP4_ERROR_WRONG_RESULT;
+    }
+    if (tally->stray)
+        return nv4_fail(NVFP4_ERROR_WRONG_RESULT, "wrong result: %u words outside the output were written",
+                        tally->stray);
+    if (tally->uncleared)
+        return nv4_fail(NVFP4_ERROR_WRONG_RESULT, "wrong result: %u of the workspace's counters were not left clear",
+                        tally->uncleared);
+    return NVFP4_OK;
+}
+
+nvfp4_status nv4_check(nv4_workload *workload, size_t workspace_bytes, nv4_run *run, void *user, double *error)
+{
+    nv4_rig *rig = workload->rig;
+    nv4_buffer outputs = nv4_workload_span(workload, NV4_REGION_GUARD, NV4_REGION_OUTPUT_SCALES);
+    nv4_buffer counters = {rig->workspace.address, rig->workspace.bytes ? NV4_COUNTER_BYTES : 0};
+    NV4_TRY(nv4_rig_set(rig, outputs.address, NV4_POISON, outputs.bytes));
+    NV4_TRY(nv4_rig_set(rig, rig->workspace.address, NV4_POISON, workspace_bytes));
+    NV4_TRY(nv4_rig_set(rig, counters.address, 0, counters.bytes));
+    NV4_TRY(run(user, 0));
+
+    nv4_tally tally;
+    NV4_TRY(nv4_rig_set(rig, tally_address(workload), 0, sizeof tally));
+    NV4_TRY(compare_output(workload));
+    NV4_TRY(count_differences(workload, counters, 0, 0, offsetof(nv4_tally, uncleared)));
+    NV4_TRY(nv4_rig_download(rig, &tally, tally_address(workload), sizeof tally));
+    *error = tally.largest_value > 0 ? tally.largest_error / tally.largest_value : 0;
+    if (tally.wrong || tally.stray || tally.uncleared) {
+        NV4_TRY(nv4_rig_set(rig, counters.address, 0, counters.bytes));
+        NV4_TRY(nv4_workload_fill(workload));
+    }
+    return judge(workload, &tally);
+}

@@ -1,0 +1,193 @@
+#include "tune/rig.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+
+enum { THREADS = 256, PRODUCT_SHARED_BYTES = 3 * 16 * 68 * 4 };
+
+static const struct {
+    const char *name, *template_path;
+} kernels[] = {
+    [NV4_RIG_FILL] = {"nvfp4_tune_fill", "tune/fill.ptx"},
+    [NV4_RIG_PRODUCT] = {"nvfp4_tune_product", "tune/product.ptx"},
+    [NV4_RIG_FINISH] = {"nvfp4_tune_finish", "tune/finish.ptx"},
+    [NV4_RIG_COMBINE] = {"nvfp4_tune_combine", "tune/combine.ptx"},
+    [NV4_RIG_QUANTIZE] = {"nvfp4_tune_quantize", "tune/quantize.ptx"},
+    [NV4_RIG_COMPARE] = {"nvfp4_tune_compare", "tune/compare.ptx"},
+    [NV4_RIG_DIFFER] = {"nvfp4_tune_differ", "tune/differ.ptx"},
+    [NV4_RIG_READ] = {"nvfp4_tune_read", "tune/read.ptx"},
+};
+
+static void describe_kernel(int kernel, nv4_kernel_spec *spec)
+{
+    spec->name = kernels[nv4_min(kernel, NV4_RIG_READ)].name;
+    spec->template_path = kernels[nv4_min(kernel, NV4_RIG_READ)].template_path;
+    spec->threads = THREADS;
+    spec->param_bytes = sizeof(nv4_slots);
+    if (kernel == NV4_RIG_PRODUCT) {
+        spec->shared_bytes = PRODUCT_SHARED_BYTES;
+        spec->min_blocks = 2;
+    }
+    if (kernel >= NV4_RIG_READ) {
+        nv4_set_number(&spec->values, "unroll", 1 << (kernel - NV4_RIG_READ));
+        spec->ptx_version = 74; /* for L1::no_allocate */
+        spec->min_blocks = 4;
+    }
+}
+
+static nvfp4_status load_kernels(nv4_rig *rig)
+{
+    nv4_recipe *recipes = calloc(NV4_RIG_KERNELS, sizeof *recipes);
+    if (!recipes)
+        return nv4_fail(NVFP4_ERROR_OUT_OF_MEMORY, "out of host memory for the tuner's kernels");
+    nv4_program_request requests[NV4_RIG_KERNELS] = {0};
+    for (int i = 0; i < NV4_RIG_KERNELS; i++) {
+        recipes[i].target = *nv4_jit_target(rig->jit);
+        recipes[i].kernel_count = 1;
+        describe_kernel(i, &recipes[i].kernels[0]);
+        requests[i].recipe = &recipes[i];
+    }
+    nvfp4_status status = nv4_program_create_many(rig->jit, requests, NV4_RIG_KERNELS, NV4_LOAD_COMPILE, NULL, NULL);
+    for (int i = 0; i < NV4_RIG_KERNELS; i++)
+        rig->programs[i] = requests[i].program;
+    free(recipes);
+    return status;
+}
+
+nvfp4_status nv4_rig_create(nv4_jit *jit, nv4_rig **created)
+{
+    const nv4_device *device = nv4_jit_device(jit);
+    if (!device)
+        return nv4_fail(NVFP4_ERROR_NO_DEVICE, "timing needs a GPU, and this context was made for %s without one",
+                        nv4_jit_target(jit)->name);
+    nv4_rig *rig = calloc(1, sizeof *rig);
+    if (!rig)
+        return nv4_fail(NVFP4_ERROR_OUT_OF_MEMORY, "out of host memory for the tuner");
+    rig->jit = jit;
+    rig->device = device;
+    rig->driver = device->driver;
+    nvfp4_status status = nv4_device_enter(device, &rig->scope);
+    if (status != NVFP4_OK) {
+        free(rig);
+        return status;
+    }
+    status = NV4_CU(rig->driver, cuStreamCreate, &rig->stream, CU_STREAM_NON_BLOCKING);
+    if (status == NVFP4_OK)
+        status = load_kernels(rig);
+    if (status != NVFP4_OK) {
+        nv4_rig_destroy(rig);
+        return status;
+    }
+    *created = rig;
+    return NVFP4_OK;
+}
+
+static void release(nv4_rig *rig, nv4_buffer *buffer)
+{
+    if (buffer->address)
+        rig->driver->cuMemFree(buffer->address);
+    *buffer = (nv4_buffer){0};
+}
+
+void nv4_rig_destroy(nv4_rig *rig)
+{
+    if (!rig)
+        return;
+    if (rig->stream) {
+        rig->driver->cuStreamSynchronize(rig->stream);
+        rig->driver->cuStreamDestroy(rig->stream);
+    }
+    for (int i = 0; i < rig->event_count; i++)
+        rig->driver->cuEventDestroy(rig->events[i]);
+    free(rig->events);
+    release(rig, &rig->arena);
+    release(rig, &rig->workspace);
+    for (int i = 0; i < NV4_RIG_KERNELS; i++)
+        nv4_program_destroy(rig->programs[i]);
+    nv4_device_leave(&rig->scope);
+    free(rig);
+}
+
+nvfp4_status nv4_rig_reserve(nv4_rig *rig, nv4_buffer *buffer, size_t bytes)
+{
+    if (bytes <= buffer->bytes)
+        return NVFP4_OK;
+    NV4_TRY(nv4_rig_wait(rig));
+    release(rig, buffer);
+    CUdeviceptr address = 0;
+    NV4_TRY(NV4_CU(rig->driver, cuMemAlloc, &address, bytes));
+    *buffer = (nv4_buffer){address, bytes};
+    return NVFP4_OK;
+}
+
+nvfp4_status nv4_rig_reserve_events(nv4_rig *rig, int count)
+{
+    if (count <= rig->event_count)
+        return NVFP4_OK;
+    CUevent *events = (CUevent *)realloc((void *)rig->events, (size_t)count * sizeof(CUevent));
+    if (!events)
+        return nv4_fail(NVFP4_ERROR_OUT_OF_MEMORY, "out of host memory for %d events", count);
+    rig->events = events;
+    for (; rig->event_count < count; rig->event_count++)
+        NV4_TRY(NV4_CU(rig->driver, cuEventCreate, &events[rig->event_count], CU_EVENT_DEFAULT));
+    return NVFP4_OK;
+}
+
+uint64_t nv4_float_slot(float value)
+{
+    uint32_t bits;
+    memcpy(&bits, &value, sizeof bits);
+    return bits;
+}
+
+nvfp4_status nv4_rig_launch(nv4_rig *rig, nv4_rig_kernel kernel, int64_t blocks, int64_t batches,
+                            const nv4_slots *slots)
+{
+    if (blocks == 0)
+        return NVFP4_OK;
+    nv4_launch launch = {.grid = {(uint32_t)blocks, (uint32_t)batches, 1}, .params = slots};
+    return nv4_program_launch(rig->programs[kernel], &launch, rig->stream);
+}
+
+nvfp4_status nv4_rig_for_each(nv4_rig *rig, nv4_rig_kernel kernel, int64_t count, const nv4_slots *slots)
+{
+    int64_t blocks = nv4_min(nv4_ceil_div(count, THREADS), (int64_t)rig->device->sm_count * 8);
+    return nv4_rig_launch(rig, kernel, blocks, 1, slots);
+}
+
+nvfp4_status nv4_rig_read(nv4_rig *rig, int reader, nv4_buffer data, CUdeviceptr sink)
+{
+    int64_t vectors = nv4_ceil_div((int64_t)data.bytes, 16);
+    return nv4_rig_launch(rig, (nv4_rig_kernel)(NV4_RIG_READ + reader), nv4_ceil_div(vectors, THREADS << reader), 1,
+                          &(nv4_slots){{data.address, vectors, sink}});
+}
+
+nvfp4_status nv4_rig_set(nv4_rig *rig, CUdeviceptr to, unsigned char value, size_t bytes)
+{
+    return bytes ? NV4_CU(rig->driver, cuMemsetD8Async, to, value, bytes, rig->stream) : NVFP4_OK;
+}
+
+nvfp4_status nv4_rig_upload(nv4_rig *rig, CUdeviceptr to, const void *from, size_t bytes)
+{
+    NV4_TRY(NV4_CU(rig->driver, cuMemcpyHtoDAsync, to, from, bytes, rig->stream));
+    return nv4_rig_wait(rig);
+}
+
+nvfp4_status nv4_rig_download(nv4_rig *rig, void *to, CUdeviceptr from, size_t bytes)
+{
+    NV4_TRY(NV4_CU(rig->driver, cuMemcpyDtoHAsync, to, from, bytes, rig->stream));
+    return nv4_rig_wait(rig);
+}
+
+nvfp4_status nv4_rig_wait(nv4_rig *rig)
+{
+    return NV4_CU(rig->driver, cuStreamSynchronize, rig->stream);
+}
+
+double nv4_seconds(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
+}

@@ -1,0 +1,73 @@
+/* What measuring needs on a GPU, kept from one problem to the next: a stream, memory, and the tuner's
+ * own kernels. It holds the device's context current, so only the thread that made it may use it. */
+#ifndef NV4_TUNE_RIG_H
+#define NV4_TUNE_RIG_H
+
+#include "base/arith.h"
+#include "jit/program.h"
+
+typedef enum nv4_rig_kernel {
+    NV4_RIG_FILL,
+    NV4_RIG_PRODUCT,
+    NV4_RIG_FINISH,
+    NV4_RIG_COMBINE,
+    NV4_RIG_QUANTIZE,
+    NV4_RIG_COMPARE,
+    NV4_RIG_DIFFER,
+    NV4_RIG_READ, /* the first of NV4_RIG_READERS; reader i loads 2^i vectors in each thread */
+    NV4_RIG_READERS = 4,
+    NV4_RIG_KERNELS = NV4_RIG_READ + NV4_RIG_READERS
+} nv4_rig_kernel;
+
+typedef struct nv4_buffer {
+    CUdeviceptr address;
+    size_t bytes;
+} nv4_buffer;
+
+typedef struct nv4_rig {
+    nv4_jit *jit;
+    const nv4_device *device;
+    const nv4_driver *driver;
+    nv4_device_scope scope;
+    CUstream stream;
+    nv4_program *programs[NV4_RIG_KERNELS];
+    nv4_buffer arena, workspace;
+    CUevent *events;
+    int event_count;
+} nv4_rig;
+
+nvfp4_status nv4_rig_create(nv4_jit *jit, nv4_rig **rig);
+void nv4_rig_destroy(nv4_rig *rig); /* NULL is fine */
+
+/* Grows the arena or the workspace, which loses what it held. */
+nvfp4_status nv4_rig_reserve(nv4_rig *rig, nv4_buffer *buffer, size_t bytes);
+nvfp4_status nv4_rig_reserve_events(nv4_rig *rig, int count);
+
+/* A kernel's parameters are 8-byte slots, in the order that its template lists them. */
+typedef struct nv4_slots {
+    uint64_t at[28];
+} nv4_slots;
+
+uint64_t nv4_float_slot(float value);
+
+static inline void *nv4_device_pointer(CUdeviceptr address)
+{
+    return (void *)(uintptr_t)address; /* NOLINT(performance-no-int-to-ptr) */
+}
+
+nvfp4_status nv4_rig_launch(nv4_rig *rig, nv4_rig_kernel kernel, int64_t blocks, int64_t batches,
+                            const nv4_slots *slots);
+/* For the kernels that loop over `count` items with whatever grid they get. */
+nvfp4_status nv4_rig_for_each(nv4_rig *rig, nv4_rig_kernel kernel, int64_t count, const nv4_slots *slots);
+nvfp4_status nv4_rig_read(nv4_rig *rig, int reader, nv4_buffer data, CUdeviceptr sink);
+
+/* All in the stream's order. The copies return once the host's memory is free again, or filled. */
+nvfp4_status nv4_rig_set(nv4_rig *rig, CUdeviceptr to, unsigned char value, size_t bytes);
+nvfp4_status nv4_rig_upload(nv4_rig *rig, CUdeviceptr to, const void *from, size_t bytes);
+nvfp4_status nv4_rig_download(nv4_rig *rig, void *to, CUdeviceptr from, size_t bytes);
+nvfp4_status nv4_rig_wait(nv4_rig *rig);
+
+/* A monotonic clock. */
+double nv4_seconds(void);
+
+#endif
