@@ -26,7 +26,8 @@ static nvfp4_status read_memory(nv4_workload *workload, int kernel, nv4_buffer d
 }
 
 /* Nothing waits between replays, so the GPU is still busy when the next one is launched. */
-static nvfp4_status replay_all(nv4_workload *workload, const CUgraphExec *graphs, int count, int replays)
+static nvfp4_status replay_all(nv4_workload *workload, const nv4_contender *contenders, const CUgraphExec *graphs,
+                               int count, int replays)
 {
     nv4_rig *rig = workload->rig;
     nv4_buffer flush = nv4_workload_span(workload, NV4_REGION_FLUSH, NV4_REGION_FLUSH);
@@ -34,6 +35,8 @@ static nvfp4_status replay_all(nv4_workload *workload, const CUgraphExec *graphs
         NV4_TRY(NV4_CU(rig->driver, cuGraphLaunch, graphs[i], rig->stream));
     const CUevent *event = rig->events;
     for (int turn = 0; turn < replays * count; turn++) {
+        if (contenders[turn % count].rewarms)
+            NV4_TRY(NV4_CU(rig->driver, cuGraphLaunch, graphs[turn % count], rig->stream));
         NV4_TRY(read_memory(workload, NV4_RIG_READERS - 1, flush));
         NV4_TRY(NV4_CU(rig->driver, cuEventRecord, *event++, rig->stream));
         NV4_TRY(NV4_CU(rig->driver, cuGraphLaunch, graphs[turn % count], rig->stream));
@@ -81,7 +84,7 @@ nvfp4_status nv4_time(nv4_workload *workload, nv4_contender *contenders, int cou
     for (int i = 0; i < count && status == NVFP4_OK; i++)
         status = capture(rig, &contenders[i], &graphs[i]);
     if (status == NVFP4_OK)
-        status = replay_all(workload, graphs, count, replays);
+        status = replay_all(workload, contenders, graphs, count, replays);
     if (status == NVFP4_OK)
         status = collect(rig, contenders, count, replays);
     for (int i = 0; i < count && graphs[i]; i++)

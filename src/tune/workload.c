@@ -181,18 +181,12 @@ nvfp4_status nv4_workload_fill(nv4_workload *workload)
 {
     const nvfp4_problem *problem = &workload->problem;
     const pattern patterns[NV4_REGIONS] = {
-        [NV4_REGION_WEIGHTS] = SIGNED[NVFP4_TYPE_FP4],
-        [NV4_REGION_WEIGHT_SCALES] = SCALES,
-        [NV4_REGION_GATE] = SIGNED[NVFP4_TYPE_FP4],
-        [NV4_REGION_GATE_SCALES] = SCALES,
-        [NV4_REGION_DOWN] = SIGNED[NVFP4_TYPE_FP4],
-        [NV4_REGION_DOWN_SCALES] = SCALES,
-        [NV4_REGION_INPUT] = SIGNED[problem->input_type],
-        [NV4_REGION_INPUT_SCALES] = SCALES,
-        [NV4_REGION_BIAS] = SIGNED[problem->output_type],
-        [NV4_REGION_GATE_BIAS] = SIGNED[problem->output_type],
-        [NV4_REGION_ROUTE_WEIGHTS] = POSITIVE_FLOATS,
-        [NV4_REGION_FLUSH] = SIGNED[NVFP4_TYPE_FP4],
+        [NV4_REGION_WEIGHTS] = SIGNED[NVFP4_TYPE_FP4],    [NV4_REGION_WEIGHT_SCALES] = SCALES,
+        [NV4_REGION_GATE] = SIGNED[NVFP4_TYPE_FP4],       [NV4_REGION_GATE_SCALES] = SCALES,
+        [NV4_REGION_DOWN] = SIGNED[NVFP4_TYPE_FP4],       [NV4_REGION_DOWN_SCALES] = SCALES,
+        [NV4_REGION_INPUT] = SIGNED[problem->input_type], [NV4_REGION_INPUT_SCALES] = SCALES,
+        [NV4_REGION_BIAS] = SIGNED[problem->output_type], [NV4_REGION_GATE_BIAS] = SIGNED[problem->output_type],
+        [NV4_REGION_ROUTE_WEIGHTS] = POSITIVE_FLOATS,     [NV4_REGION_FLUSH] = SIGNED[NVFP4_TYPE_FP4],
     };
     for (nv4_region region = 0; region < NV4_REGIONS; region++)
         if (patterns[region].keep)
