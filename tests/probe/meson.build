@@ -1,0 +1,1 @@
+executable('devices', 'devices.c', dependencies: support_dep)

@@ -1,0 +1,136 @@
+# shellcheck shell=bash
+# Set-up for tools/check, tools/demo, tools/bundle and .ci/run, on Debian or Ubuntu. Source it.
+
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
+deps=$root/.deps
+build=${NVFP4_BUILD_DIR:-$root/build}
+[[ $build == /* ]] || build=$PWD/$build
+toolkit_include=
+
+say() {
+    printf '==> %s\n' "$*" >&2
+}
+
+die() {
+    printf '%s: %s\n' "${0##*/}" "$*" >&2
+    exit 1
+}
+
+# Prints the comment at the top of the calling script.
+usage() {
+    sed -n '2,/^[^#]/s/^# \{0,1\}//p' "$0"
+}
+
+# A need is a command, a file's absolute path, pc:NAME for pkg-config, or py:MODULE.
+have() {
+    case $1 in
+    /*) compgen -G "$1" ;;
+    pc:*) pkg-config --exists "${1#pc:}" ;;
+    py:*) python3 -c "import ${1#py:}" ;;
+    *) command -v "$1" ;;
+    esac >/dev/null 2>&1
+}
+
+# Takes NEED=PACKAGE pairs, and installs the packages whose needs are not met.
+need_packages() {
+    local pair missing=() as_root=()
+    for pair in "$@"; do
+        have "${pair%%=*}" || missing+=("${pair#*=}")
+    done
+    ((${#missing[@]} > 0)) || return 0
+    have apt-get || die "install the equivalents of these Debian packages, then try again: ${missing[*]}"
+    if ((EUID != 0)); then
+        have sudo || die "run this as root, then try again: apt-get install ${missing[*]}"
+        as_root=(sudo)
+    fi
+    say "Installing with apt-get: ${missing[*]}"
+    "${as_root[@]}" apt-get update -qq || say "apt-get update failed; trying the package lists at hand"
+    "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null ||
+        die "apt-get could not install: ${missing[*]}"
+}
+
+# Prints nothing if there is no NVIDIA driver.
+driver_major() {
+    nvidia-smi --query-gpu=driver_version --format=csv,noheader 2>/dev/null | sed -n '1s/^\([0-9]\+\)\..*/\1/p' || true
+}
+
+# Whether a folder has cuda.h and both compilers, new enough for every target and not too new for the driver.
+usable_toolkit() {
+    local version driver
+    version=$(sed -n 's/^#define CUDA_VERSION \([0-9]\+\).*/\1/p' "$1/include/cuda.h" 2>/dev/null) || return 1
+    driver=$(driver_major)
+    ((${version:-0} >= 12090 && (version < 13000 || ${driver:-580} >= 580))) &&
+        have "$1/lib*/libnvrtc.so.*" && have "$1/lib*/libnvJitLink.so.*"
+}
+
+fetch_toolkit() {
+    local wheels=(nvidia-cuda-nvrtc==13.0.88 nvidia-nvjitlink==13.0.88 nvidia-cuda-runtime==13.0.96) driver
+    driver=$(driver_major)
+    if ((${driver:-580} < 580)); then
+        wheels=(nvidia-cuda-nvrtc-cu12==12.9.86 nvidia-nvjitlink-cu12==12.9.86 nvidia-cuda-runtime-cu12==12.9.79)
+    fi
+    need_packages py:pip=python3-pip
+    say "Installing NVIDIA's compilers and headers from PyPI into $deps/cuda (about 220 MB): ${wheels[*]}"
+    local staging=$deps/cuda.partial
+    rm -rf "$staging"
+    mkdir -p "$staging/lib" "$staging/include"
+    python3 -m pip install --quiet --no-deps --only-binary=:all: --target "$staging/wheels" "${wheels[@]}" ||
+        die "pip could not fetch ${wheels[*]}; install CUDA 12.9 or later and set CUDA_HOME"
+    find "$staging/wheels" \( -name 'libnvrtc*' -o -name 'libnvJitLink*' \) ! -name '*.alt.*' -exec mv -t "$staging/lib" {} +
+    cp -R "$staging"/wheels/nvidia/*/include/. "$staging/include"
+    rm -rf "$staging/wheels" "$deps/cuda"
+    mv "$staging" "$deps/cuda"
+}
+
+# Finds or fetches the compilers and cuda.h. Sets toolkit, toolkit_lib and toolkit_include.
+need_toolkit() {
+    for toolkit in "$deps/cuda" "${CUDA_HOME:-/usr/local/cuda}" ''; do
+        [[ -n $toolkit ]] && usable_toolkit "$toolkit" && break
+    done
+    if [[ -z $toolkit ]]; then
+        fetch_toolkit
+        toolkit=$deps/cuda
+    fi
+    toolkit_include=$toolkit/include
+    toolkit_lib=$toolkit/lib64
+    have "$toolkit_lib/libnvrtc.so.*" || toolkit_lib=$toolkit/lib
+    export LD_LIBRARY_PATH=${LD_LIBRARY_PATH:+$LD_LIBRARY_PATH:}$toolkit_lib
+}
+
+need_build_tools() {
+    need_packages cc=build-essential c++=build-essential /usr/include/stdio.h=libc6-dev meson=meson ninja=ninja-build \
+        pkg-config=pkg-config python3=python3 pc:libxxhash=libxxhash-dev pc:json-c=libjson-c-dev "$@"
+    need_toolkit
+}
+
+# Configures $build with these meson options, unless it already has them.
+configure() {
+    local options=("-Dtoolkit_include=$toolkit_include" "$@") again=() output
+    local stamp=$build/setup-options
+    [[ -f $build/build.ninja && -f $stamp && $(<"$stamp") == "${options[*]}" ]] && return
+    [[ -f $build/meson-private/coredata.dat ]] && again=(--reconfigure)
+    say "Configuring $build"
+    output=$(meson setup "${again[@]}" "$build" "$root" "${options[@]}" 2>&1) || die "meson failed:"$'\n'"$output"
+    printf '%s\n' "${options[*]}" >"$stamp"
+}
+
+compile() {
+    say "Building in $build"
+    if [[ -t 1 ]]; then
+        ninja -C "$build" "$@"
+    else
+        ninja -C "$build" "$@" | sed '/^\[[0-9]*\/[0-9]*\] \|^ninja: \(Entering\|no work\)/d' >&2
+    fi
+}
+
+# Builds everything, with any further meson options.
+build_with_tests() {
+    need_build_tools pc:criterion=libcriterion-dev /usr/share/i18n/locales/de_DE=locales
+    configure -Dtools=true -Dexamples=true -Dtests=true "$@"
+    compile
+    # Tests use a locale with decimal commas, which few machines have installed.
+    if [[ ! -f $build/locale/de_DE.UTF-8/LC_NUMERIC ]]; then
+        mkdir -p "$build/locale"
+        localedef -i de_DE -f UTF-8 "$build/locale/de_DE.UTF-8"
+    fi
+}
