@@ -11,13 +11,23 @@ public_include = include_directories('include')
 internal_include = include_directories('include', 'src')
 system_deps = [dependency('threads'), cc.find_library('dl', required: false), cc.find_library('m', required: false)]
 
-# Only tests and examples include cuda.h.
+# Only tests and examples use the toolkit: its cuda.h, and its stub of the driver to link with.
 cuda_headers = dependency('', required: false)
+cuda_driver = dependency('', required: false)
 if get_option('tests') or get_option('examples')
-  cuda_folders = get_option('toolkit_include') != '' ? [get_option('toolkit_include')] : ['/usr/local/cuda/include', '/usr/include']
-  foreach folder : cuda_folders
-    if not cuda_headers.found() and import('fs').is_file(folder / 'cuda.h')
-      cuda_headers = declare_dependency(compile_args: folder == '/usr/include' ? [] : ['-isystem', folder])
+  toolkits = [get_option('toolkit')]
+  if get_option('toolkit') == ''
+    toolkits = run_command('printenv', 'CUDA_HOME', check: false).stdout().split()
+    toolkits += ['/usr/local/cuda', '/opt/cuda', '/usr']
+  endif
+  foreach toolkit : toolkits
+    if import('fs').is_file(toolkit / 'include/cuda.h')
+      cuda_headers = declare_dependency(compile_args: toolkit == '/usr' ? [] : ['-isystem', toolkit / 'include'])
+      # Not find_library, which would put the stub's folder in the programs' run path.
+      cuda_driver = declare_dependency(
+        dependencies: cuda_headers,
+        link_args: ['-L' + toolkit / 'lib64/stubs', '-L' + toolkit / 'lib/stubs', '-lcuda'])
+      break
     endif
   endforeach
 endif

@@ -5,7 +5,6 @@ root=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
 deps=$root/.deps
 build=${NVFP4_BUILD_DIR:-$root/build}
 [[ $build == /* ]] || build=$PWD/$build
-toolkit_include=
 
 say() {
     printf '==> %s\n' "$*" >&2
@@ -63,6 +62,13 @@ usable_toolkit() {
         have "$1/lib*/libnvrtc.so.*" && have "$1/lib*/libnvJitLink.so.*"
 }
 
+# The examples link with the driver, and the wheels have no stub of it.
+make_driver_stub() {
+    mkdir -p "$1/lib/stubs"
+    cc -E "$1/include/cuda.h" | grep -oE '\bcu[A-Z][A-Za-z0-9_]*' | sort -u | sed 's/.*/void &(void) {}/' |
+        cc -shared -fPIC -Wl,-soname,libcuda.so.1 -x c - -o "$1/lib/stubs/libcuda.so"
+}
+
 fetch_toolkit() {
     local wheels=(nvidia-cuda-nvrtc==13.0.88 nvidia-nvjitlink==13.0.88 nvidia-cuda-runtime==13.0.96) driver
     driver=$(driver_major)
@@ -78,11 +84,12 @@ fetch_toolkit() {
         die "pip could not fetch ${wheels[*]}; install CUDA 12.9 or later and set CUDA_HOME"
     find "$staging/wheels" \( -name 'libnvrtc*' -o -name 'libnvJitLink*' \) ! -name '*.alt.*' -exec mv -t "$staging/lib" {} +
     cp -R "$staging"/wheels/nvidia/*/include/. "$staging/include"
+    make_driver_stub "$staging"
     rm -rf "$staging/wheels" "$deps/cuda"
     mv "$staging" "$deps/cuda"
 }
 
-# Finds or fetches the compilers and cuda.h. Sets toolkit, toolkit_lib and toolkit_include.
+# Finds or fetches the compilers and cuda.h. Sets toolkit and toolkit_lib.
 need_toolkit() {
     for toolkit in "$deps/cuda" "${CUDA_HOME:-/usr/local/cuda}" ''; do
         [[ -n $toolkit ]] && usable_toolkit "$toolkit" && break
@@ -91,10 +98,9 @@ need_toolkit() {
         fetch_toolkit
         toolkit=$deps/cuda
     fi
-    toolkit_include=$toolkit/include
     toolkit_lib=$toolkit/lib64
     have "$toolkit_lib/libnvrtc.so.*" || toolkit_lib=$toolkit/lib
-    export LD_LIBRARY_PATH=${LD_LIBRARY_PATH:+$LD_LIBRARY_PATH:}$toolkit_lib
+    export CUDA_HOME=$toolkit LD_LIBRARY_PATH=${LD_LIBRARY_PATH:+$LD_LIBRARY_PATH:}$toolkit_lib
 }
 
 need_build_tools() {
@@ -105,7 +111,7 @@ need_build_tools() {
 
 # Configures $build with these meson options, unless it already has them.
 configure() {
-    local options=("-Dtoolkit_include=$toolkit_include" "$@") again=() output
+    local options=("-Dtoolkit=$toolkit" "$@") again=() output
     local stamp=$build/setup-options
     [[ -f $build/build.ninja && -f $stamp && $(<"$stamp") == "${options[*]}" ]] && return
     [[ -f $build/meson-private/coredata.dat ]] && again=(--reconfigure)
