@@ -34,7 +34,9 @@ def functions(header: str, library: str) -> Iterator[str]:
     if unmatched:
         sys.exit(f"exported or declared, but not both: {', '.join(sorted(unmatched))}")
     for prototype, _ in declared:
-        yield "function " + re.sub(r"(?<=[ *])\w+(?=[,)])", "", " ".join(prototype.split())).replace(" ,", ",").replace(" )", ")")
+        yield "function " + re.sub(r"(?<=[ *])\w+(?=[,)])", "", " ".join(prototype.split())).replace(" ,", ",").replace(
+            " )", ")"
+        )
 
 
 def main(header_path: str, library: str) -> None:

@@ -1,4 +1,4 @@
 
-foreach name : ['problem', 'template', 'variant']
+foreach name : ['locale', 'problem', 'template', 'variant']
   test(name, executable(name + '_test', name + '_test.c', dependencies: [criterion, internal_dep]), suite: 'unit')
 endforeach

@@ -99,7 +99,9 @@ def main() -> None:
     bundle.mkdir(parents=True, exist_ok=True)
     pack(options.build.resolve(), bundle, options.compilers)
     size = sum(path.lstat().st_size for path in bundle.rglob("*"))
-    print(f"Packed {size / 1e6:.1f} MB into {bundle}. On the GPU host, run its check --require-gpu, or a program in bin/.")
+    print(
+        f"Packed {size / 1e6:.1f} MB into {bundle}. On the GPU host, run its check --require-gpu, or a program in bin/."
+    )
 
 
 if __name__ == "__main__":

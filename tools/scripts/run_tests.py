@@ -105,7 +105,9 @@ class Runner:
     def __init__(self, options: argparse.Namespace, scratch: Path) -> None:
         self.options = options
         self.scratch = scratch
-        self.logs: Path = options.logs or (options.build / "test-logs" if os.access(options.build, os.W_OK) else scratch)
+        self.logs: Path = options.logs or (
+            options.build / "test-logs" if os.access(options.build, os.W_OK) else scratch
+        )
         self.logs.mkdir(parents=True, exist_ok=True)
         self.lock = threading.Lock()
         self.running: set[int] = set()

@@ -80,7 +80,7 @@ fetch_toolkit() {
     local staging=$deps/cuda.partial
     rm -rf "$staging"
     mkdir -p "$staging/lib" "$staging/include"
-    python3 -m pip install --quiet --no-deps --only-binary=:all: --target "$staging/wheels" "${wheels[@]}" ||
+    PIP_ROOT_USER_ACTION=ignore python3 -m pip install --quiet --no-deps --only-binary=:all: --target "$staging/wheels" "${wheels[@]}" ||
         die "pip could not fetch ${wheels[*]}; install CUDA 12.9 or later and set CUDA_HOME"
     find "$staging/wheels" \( -name 'libnvrtc*' -o -name 'libnvJitLink*' \) ! -name '*.alt.*' -exec mv -t "$staging/lib" {} +
     cp -R "$staging"/wheels/nvidia/*/include/. "$staging/include"
@@ -129,11 +129,12 @@ compile() {
     fi
 }
 
-# Builds everything, with any further meson options.
 build_with_tests() {
+    local options
+    read -ra options <<<"${NVFP4_MESON_OPTIONS:-}"
     need_build_tools pc:criterion=libcriterion-dev /usr/share/i18n/locales/de_DE=locales
-    configure -Dtools=true -Dexamples=true -Dtests=true "$@"
-    compile
+    configure -Dtools=true -Dexamples=true -Dtests=true "${options[@]}"
+    compile all
     # Tests use a locale with decimal commas, which few machines have installed.
     if [[ ! -f $build/locale/de_DE.UTF-8/LC_NUMERIC ]]; then
         mkdir -p "$build/locale"
