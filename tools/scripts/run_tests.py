@@ -221,7 +221,8 @@ class Runner:
         jobs = max(self.options.jobs // at_once, min(self.options.jobs, 2))
         with ThreadPoolExecutor(at_once) as pool:
             try:
-                outcomes = dict(zip((p.label for p in together), pool.map(lambda p: self.run(p, jobs), together)))
+                results = pool.map(lambda p: self.run(p, jobs), together)
+                outcomes = dict(zip((p.label for p in together), results, strict=True))
                 for program in programs:
                     if not program.parallel:
                         outcomes[program.label] = pool.submit(self.run, program, self.options.jobs).result()
