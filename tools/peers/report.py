@@ -1,0 +1,179 @@
+#!/usr/bin/env python3
+"""Turns bench.py's JSON into Markdown tables, on standard output, and a chart."""
+
+import argparse
+import json
+import statistics
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import chart
+from cases import SUITES, shape_of
+
+NAMES = {"nvfp4": "libnvfp4", "cublas": "cuBLAS", "humming": "Humming", "marlin": "Marlin", "floor": "Floor"}
+PEERS = ("cublas", "humming", "marlin")
+
+
+@dataclass(frozen=True)
+class Target:
+    against: str  # a column, or "best peer"
+    factor: float
+    faster: bool  # at least `factor` times faster; otherwise at most `factor` times as long
+
+
+TARGETS = {
+    "gemv": [Target("floor", 1.05, faster=False)],
+    "gemm": [Target("best peer", 1.15, faster=True)],
+    "dual": [Target("best peer", 1.10, faster=True)],
+    "grouped": [Target("best peer", 1.30, faster=True)],
+    "decode": [Target("best peer", 1.30, faster=True)],
+    "prefill": [Target("humming", 1.10, faster=True), Target("cublas", 1.05, faster=False)],
+    "moe": [Target("floor", 1.50, faster=False), Target("humming", 1.20, faster=True)],
+}
+
+
+@dataclass
+class Row:
+    suite: str
+    shape: str
+    us: dict[str, float]
+
+    @property
+    def label(self) -> str:
+        return self.shape.partition(":")[2].replace(",", ", ")
+
+    def speedup(self, against: str) -> float | None:
+        return self.us[against] / self.us["nvfp4"] if against in self.us and "nvfp4" in self.us else None
+
+
+def read_rows(runs: list[dict[str, Any]], floors: list[dict[str, Any]], marlin: dict[str, Any]) -> list[Row]:
+    """A later run's row replaces an earlier one's whole, so that a row's contenders come from one run."""
+    floor_us = {shape_of(item["problem"]): item["floor_us"] for item in floors if item.get("floor_us")}
+    marlin_us = {shape_of(problem): us for problem, us in marlin["us"].items() if marlin["gpu"] == runs[0]["gpu"]}
+    rows: dict[tuple[str, str], Row] = {}
+    for result in [result for run in runs for result in run["results"] + run["not_run"]]:
+        shape = shape_of(result["problem"])
+        us = {name: best["us"] for name, best in result.get("best", {}).items()}
+        if not us and (result["suite"], shape) in rows:
+            continue
+        us |= {name: known[shape] for name, known in (("marlin", marlin_us), ("floor", floor_us)) if shape in known}
+        if peers := [us[name] for name in PEERS if name in us]:
+            us["best peer"] = min(peers)
+        rows[result["suite"], shape] = Row(result["suite"], shape, us)
+    return sorted(rows.values(), key=lambda row: SUITES.index(row.suite))
+
+
+def _table(header: list[str], lines: list[list[str]], text_columns: int) -> str:
+    rule = ["---" if i < text_columns else "--:" for i in range(len(header))]
+    return "\n".join("| " + " | ".join(cells) + " |" for cells in [header, rule, *lines])
+
+
+def _ratio(value: float | None) -> str:
+    return "" if value is None else f"{value:.2f}"
+
+
+def _speedups(rows: list[Row], against: str) -> list[float]:
+    return [speedup for row in rows if (speedup := row.speedup(against))]
+
+
+def _mean_speedup(rows: list[Row], against: str) -> float | None:
+    speedups = _speedups(rows, against)
+    return statistics.geometric_mean(speedups) if speedups else None
+
+
+def _inverse(value: float | None) -> float | None:
+    return value and 1 / value
+
+
+def suite_table(rows: list[Row]) -> str:
+    columns = [name for name in NAMES if name == "nvfp4" or any(name in row.us for row in rows)]
+    lines = []
+    for row in rows:
+        fastest = min((row.us[name] for name in ("nvfp4", *PEERS) if name in row.us), default=None)
+        cells = [f"{row.us[name]:.1f}" if name in row.us else "no time" for name in columns]
+        cells = [
+            f"**{cell}**" if name != "floor" and fastest and row.us.get(name) == fastest else cell
+            for name, cell in zip(columns, cells, strict=True)
+        ]
+        lines.append([row.label, *cells, _ratio(row.speedup("best peer")), _ratio(_inverse(row.speedup("floor")))])
+    means = [_ratio(_mean_speedup(rows, "best peer")), _ratio(_inverse(_mean_speedup(rows, "floor")))]
+    lines.append(["Geometric mean", *[""] * len(columns), *means])
+    return _table(["Shape", *(NAMES[name] for name in columns), "Speed-up over best peer", "Time / floor"], lines, 1)
+
+
+def target_line(rows: list[Row], target: Target) -> list[str]:
+    against = NAMES[target.against] if target.against in PEERS else f"the {target.against}"
+    wording = f"{target.factor:.2f} x faster than" if target.faster else f"at most {target.factor:.2f} x the time of"
+    speedup, count = _mean_speedup(rows, target.against), len(_speedups(rows, target.against))
+    reached = speedup if target.faster else _inverse(speedup)
+    if reached is None:
+        verdict = "not measured"
+    elif count < len(rows):
+        verdict = f"only {count} of {len(rows)} shapes measured"
+    else:
+        verdict = "met" if (reached >= target.factor if target.faster else reached <= target.factor) else "**missed**"
+    return [f"`{rows[0].suite}`", f"{wording} {against}", verdict, _ratio(reached)]
+
+
+def losses(rows: list[Row]) -> str:
+    lines = [
+        [f"`{row.suite}`", row.label, NAMES[peer], f"{1 / speedup:.3f}"]
+        for row in rows
+        for peer in ("humming", "marlin")
+        if (speedup := row.speedup(peer)) and speedup < 1
+    ]
+    if not lines:
+        return "No shape that was measured is slower than Humming or Marlin."
+    table = _table(["Suite", "Shape", "Peer", "Time / peer's"], lines, 3)
+    return f"These shapes are slower than Humming or Marlin:\n\n{table}"
+
+
+def markdown(rows: list[Row], run: dict[str, Any], marlin: dict[str, Any]) -> str:
+    suites = {suite: [row for row in rows if row.suite == suite] for suite in dict.fromkeys(row.suite for row in rows)}
+    versions = ", ".join(f"{NAMES[name]} {version}" for name, version in run["versions"].items())
+    notes = [f"{run['gpu']}; {versions}; PyTorch {run['torch']}. Times are in microseconds, and the fastest is bold."]
+    if any("marlin" in row.us for row in rows):
+        notes.append(marlin["source"])
+    notes += [f"{NAMES[name]} was not run." for name in ("cublas", "humming") if name not in run["versions"]]
+    targets = [target_line(own, target) for suite, own in suites.items() for target in TARGETS[suite.split("-")[0]]]
+    parts = [" ".join(notes), _table(["Suite", "Target", "Result", "Geometric mean"], targets, 3), losses(rows)]
+    parts += [f"### `{suite}`\n\n{suite_table(own)}" for suite, own in suites.items()]
+    return "\n\n".join(parts)
+
+
+def draw(rows: list[Row], gpu: str) -> str:
+    # A layout or a type that is timed a second time is left to the tables.
+    shown = [row for row in rows if row.suite in TARGETS]
+    bars = [chart.Bar(row.suite, row.label, speedup) for row in shown if (speedup := row.speedup("best peer"))]
+    if not bars:
+        raise ValueError("no shape has both this library's time and a peer's, so there is nothing to draw")
+    peers = ", ".join(NAMES[name] for name in PEERS if any(name in row.us for row in shown))
+    return chart.svg(bars, "Speed-up over the fastest peer on each shape", f"{gpu}. Peers: {peers}.")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("runs", nargs="+", type=Path, metavar="FILE", help="bench.py's output; later files win")
+    parser.add_argument("--floors", action="append", default=[], type=Path, metavar="FILE", help="nvfp4-bench --json")
+    parser.add_argument("--chart", type=Path, metavar="FILE", help="the SVG file to write")
+    arguments = parser.parse_args()
+    marlin = json.loads(Path(__file__).with_name("marlin.json").read_text())
+    try:
+        runs = [json.loads(path.read_text()) for path in arguments.runs]
+        floors = [item for path in arguments.floors for item in json.loads(path.read_text())]
+        if len(gpus := {run["gpu"] for run in runs}) > 1:
+            raise ValueError(f"the runs are from different GPUs: {', '.join(sorted(gpus))}")
+        rows = read_rows(runs, floors, marlin)
+        if arguments.chart:
+            arguments.chart.write_text(draw(rows, runs[0]["gpu"]))
+        print(markdown(rows, runs[-1], marlin))
+    except (OSError, ValueError) as error:
+        sys.exit(f"report.py: {error}")
+    except (KeyError, TypeError, AttributeError) as error:
+        sys.exit(f"report.py: FILE must come from bench.py, and --floors from nvfp4-bench --json ({error!r})")
+
+
+if __name__ == "__main__":
+    main()
