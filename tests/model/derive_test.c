@@ -57,7 +57,7 @@ Test(derive, the_type_and_the_token_range)
     write_checkpoint("{\"torch_dtype\":\"float32\",\"text_config\":{\"dtype\":\"float16\"}}");
     expect_report(1, 1, "gemm:m=1..64,n=32,k=64,input=fp16\n");
     write_text("config.json", "{\"torch_dtype\":\"float32\"}");
-    expect_report(1, 1, "gemm:m=1..64,n=32,k=64,input=bf16,output=bf16\n");
+    expect_report(1, 1, "gemm:m=1..64,n=32,k=64,input=bf16\n");
 }
 
 Test(derive, a_bias_is_left_out_of_a_split_along_k)
