@@ -1,0 +1,112 @@
+#include "kernels/target.h"
+
+#include "base/arith.h"
+#include "base/error.h"
+
+#include <stdio.h>
+#include <strings.h>
+
+enum { KIB = 1024, RESERVED_PER_BLOCK = KIB, OLDEST_ARCH = 80 };
+
+typedef struct architecture {
+    const char *name;
+    int arch;
+    bool specific;
+    int ptx_version, shared_kib, sm_threads, sm_count;
+    double terabytes_per_second, teraflops; /* dense 16-bit, with fp32 sums */
+} architecture;
+
+static const architecture architectures[] = {
+    {"sm_80", 80, false, 78, 164, 2048, 108, 1.8, 290},   /* A100 */
+    {"sm_86", 86, false, 78, 100, 1536, 84, 0.65, 140},   /* A40 */
+    {"sm_89", 89, false, 81, 100, 1536, 142, 0.8, 300},   /* L40S */
+    {"sm_90a", 90, true, 80, 228, 2048, 132, 3.15, 900},  /* H100 */
+    {"sm_100a", 100, true, 87, 228, 2048, 148, 7, 1800},  /* B200 */
+    {"sm_103a", 103, true, 88, 228, 2048, 148, 7, 1800},  /* B300 */
+    {"sm_120a", 120, true, 87, 100, 1536, 170, 1.6, 220}, /* RTX 5090 */
+    {"sm_121a", 121, true, 88, 100, 1536, 48, 0.25, 100}, /* GB10 */
+};
+
+static void describe(const architecture *from, nv4_target *target)
+{
+    *target = (nv4_target){
+        .arch = from->arch,
+        .features = from->arch,
+        .specific = from->specific,
+        .ptx_version = from->ptx_version,
+        .block_shared = from->shared_kib * KIB - RESERVED_PER_BLOCK,
+        .sm_shared = from->shared_kib * KIB,
+        .sm_threads = from->sm_threads,
+        .sm_count = from->sm_count,
+        .bytes_per_us = from->terabytes_per_second * 1e6,
+        .flops_per_us_per_sm = from->teraflops * 1e6 / from->sm_count,
+    };
+    snprintf(target->name, sizeof target->name, "%s", from->name);
+}
+
+/* "sm_90" also finds sm_90a. */
+static nvfp4_status find(const char *argument, const char *name, const architecture **found)
+{
+    for (int i = 0; i < NV4_COUNT(architectures); i++) {
+        char plain[16];
+        snprintf(plain, sizeof plain, "sm_%d", architectures[i].arch);
+        if (strcasecmp(name, architectures[i].name) == 0 || strcasecmp(name, plain) == 0) {
+            *found = &architectures[i];
+            return NVFP4_OK;
+        }
+    }
+    return nv4_fail(NVFP4_ERROR_INVALID_ARGUMENT,
+                    "%s is \"%.40s\"; use sm_80, sm_86, sm_89, sm_90a, sm_100a, sm_103a, sm_120a or sm_121a", argument,
+                    name);
+}
+
+const char *nv4_target_name(int index)
+{
+    return index >= 0 && index < NV4_COUNT(architectures) ? architectures[index].name : NULL;
+}
+
+nvfp4_status nv4_target_by_name(const char *name, nv4_target *target)
+{
+    const architecture *found = NULL;
+    NV4_TRY(find("arch", name, &found));
+    describe(found, target);
+    return NVFP4_OK;
+}
+
+nvfp4_status nv4_target_by_capability(int major, int minor, nv4_target *target)
+{
+    int arch = major * 10 + minor;
+    if (arch < OLDEST_ARCH)
+        return nv4_fail(NVFP4_ERROR_UNSUPPORTED, "this GPU has compute capability %d.%d; 8.0 or later is needed", major,
+                        minor);
+    const architecture *nearest = &architectures[0];
+    for (int i = 0; i < NV4_COUNT(architectures); i++)
+        if (architectures[i].arch <= arch)
+            nearest = &architectures[i];
+    describe(nearest, target);
+    if (nearest->arch == arch)
+        return NVFP4_OK;
+
+    /* An unnamed GPU: assume the least that any named one offers. */
+    snprintf(target->name, sizeof target->name, "sm_%d", arch % 10000);
+    target->arch = arch;
+    target->features = (int)nv4_min(nearest->arch, 90);
+    target->specific = false;
+    target->ptx_version = arch > 90 ? 90 : nearest->ptx_version;
+    target->sm_shared = 100 * KIB;
+    target->block_shared = target->sm_shared - RESERVED_PER_BLOCK;
+    target->sm_threads = 1536;
+    return NVFP4_OK;
+}
+
+nvfp4_status nv4_target_restrict(nv4_target *target, const char *features)
+{
+    const architecture *found = NULL;
+    NV4_TRY(find("features", features, &found));
+    if (found->arch > target->arch)
+        return nv4_fail(NVFP4_ERROR_UNSUPPORTED, "features is %s, which is newer than the target; use %s or older",
+                        found->name, target->name);
+    target->specific = target->specific && found->arch == target->arch;
+    target->features = (int)nv4_min(found->arch, target->features);
+    return NVFP4_OK;
+}
