@@ -1,1 +1,17 @@
-library_sources += files('pin.c', 'variant.c')
+library_sources += files(
+  'families.c',
+  'few_token.c',
+  'gemv.c',
+  'pin.c',
+  'product/cost.c',
+  'product/launch.c',
+  'product/pipeline.c',
+  'product/routing.c',
+  'product/stage.c',
+  'product/tiling.c',
+  'product/values.c',
+  'target.c',
+  'tiled.c',
+  'variant.c',
+  'wgmma.c',
+)

@@ -1,0 +1,15 @@
+#include "kernels/families.h"
+
+#include "base/arith.h"
+
+static const nv4_family *const families[] = {
+    &nv4_gemv_family,
+    &nv4_few_token_family,
+    &nv4_tiled_family,
+    &nv4_wgmma_family,
+};
+
+const nv4_family *nv4_family_at(int index)
+{
+    return index >= 0 && index < NV4_COUNT(families) ? families[index] : NULL;
+}

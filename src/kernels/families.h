@@ -1,0 +1,12 @@
+/* The families in the table of families.c. */
+#ifndef NV4_KERNELS_FAMILIES_H
+#define NV4_KERNELS_FAMILIES_H
+
+#include "kernels/family.h"
+
+extern const nv4_family nv4_gemv_family;
+extern const nv4_family nv4_few_token_family;
+extern const nv4_family nv4_tiled_family;
+extern const nv4_family nv4_wgmma_family;
+
+#endif

@@ -1,0 +1,164 @@
+/* Fills in the parameters of templates/product.ptx, and launches it. */
+#include "kernels/product/params.h"
+
+#include <string.h>
+
+enum { HALF_BYTES = 2, TMA_SLAB = 64 };
+
+static const nvfp4_global_scale unscaled = {.value = 1};
+
+nv4_operand nv4_product_input(const nvfp4_problem *problem, const nv4_step *step, int64_t tokens)
+{
+    nv4_operand input = nv4_step_input(problem, step, tokens);
+    if (!step->product.staged)
+        return input;
+    return (nv4_operand){
+        .type = input.type == NVFP4_TYPE_FP4 ? NVFP4_TYPE_FP16 : input.type,
+        .alignment = 16,
+        .strides = {step->staged_pitch, step->product.batches > 1 ? tokens * step->staged_pitch : 0},
+    };
+}
+
+nv4_operand nv4_product_output(const nvfp4_problem *problem, const nv4_step *step, int64_t tokens)
+{
+    nv4_operand output = {.type = problem->output_type, .alignment = problem->output_alignment};
+    if (problem->op == NV4_OP_MOE) {
+        int64_t row = step->product.rows * HALF_BYTES;
+        output = (nv4_operand){.type = problem->input_type, .alignment = 16, .strides = {row, row}};
+    } else if (step->product.schedule != NV4_LIST) {
+        output.strides = nv4_problem_layout(problem, tokens).output;
+    }
+    if (step->product.batches == 1)
+        output.strides.batch = 0;
+    return output;
+}
+
+/* Leaves out the empty groups. Returns the tokens of all. */
+static int64_t describe_list(const nv4_recipe *recipe, const nv4_step *step, const nv4_call *call,
+                             nv4_product_params *params)
+{
+    const nv4_pipeline *pipeline = nv4_pipeline_of(recipe);
+    nv4_table_entry next = {0};
+    for (int i = 0; i < recipe->problem.group_count; i++) {
+        const nvfp4_group_args *args = &call->groups[i];
+        nv4_group_shape shape = recipe->problem.groups[i];
+        if (args->m == 0)
+            continue;
+        shape.tokens = (int32_t)args->m;
+        next.tokens = (uint32_t)args->m;
+        size_t staged_at = pipeline->staged_at + (size_t)(next.first_token * step->staged_pitch);
+        params->groups[params->group_count++] = (nv4_product_group){
+            .entry = next,
+            .rows = (uint32_t)shape.rows,
+            .k = (uint32_t)shape.k,
+            .weights = args->weights,
+            .scales = args->weight_scales,
+            .input = step->product.staged ? nv4_in_workspace(call, staged_at) : args->input,
+            .input_scales = args->input_scales,
+            .output = args->output,
+            .weight_scale = args->weight_global_scale,
+            .input_scale = args->input_global_scale,
+        };
+        next.start += (uint32_t)nv4_group_length(&pipeline->tiling, &step->geometry, shape);
+        next.first_token += next.tokens;
+    }
+    params->groups[params->group_count].entry = next;
+    return next.first_token;
+}
+
+static void describe_single(const nv4_recipe *recipe, const nv4_step *step, const nv4_call *call, int64_t tokens,
+                            nv4_product_params *params)
+{
+    const nvfp4_problem *problem = &recipe->problem;
+    const nv4_pipeline *pipeline = nv4_pipeline_of(recipe);
+    const nv4_weights *weights = step->product.is_down ? &call->down : &call->weights;
+    bool is_layer = problem->op == NV4_OP_MOE;
+    size_t output_at = step->product.is_down ? pipeline->expert_outputs_at : pipeline->intermediate_at;
+    params->groups[0] = (nv4_product_group){
+        .entry.tokens = (uint32_t)tokens,
+        .weights = weights->values,
+        .scales = weights->scales,
+        .input = step->product.staged ? nv4_in_workspace(call, pipeline->staged_at)
+                                      : nv4_step_input_pointer(pipeline, step, call),
+        .input_scales = call->input_scales,
+        .output = is_layer ? nv4_in_workspace(call, output_at) : call->output,
+        .weight_scale = weights->global_scale[0],
+        .input_scale = is_layer ? unscaled : call->input_global_scale,
+    };
+    uint32_t end = 0;
+    for (int i = 0; i < problem->segment_count; i++) {
+        params->segment_scales[i] = weights->global_scale[i];
+        params->segment_ends[i] = end += (uint32_t)problem->segment_widths[i];
+    }
+    params->bias = weights->bias;
+    params->gate_bias = call->gate.bias;
+    params->gate_weights = call->gate.values;
+    params->gate_scales = call->gate.scales;
+    params->gate_scale = call->gate.global_scale[0];
+    params->table = step->product.schedule == NV4_SLOTS ? call->routing : nv4_in_workspace(call, pipeline->table_at);
+    params->row_tokens = nv4_in_workspace(call, pipeline->row_tokens_at);
+    params->clamp_limit = call->clamp_limit;
+}
+
+static nv4_division divide(const nv4_recipe *recipe, const nv4_step *step, const nv4_call *call, int64_t tokens,
+                           const nv4_product_params *params)
+{
+    const nv4_tiling *tiling = &nv4_pipeline_of(recipe)->tiling;
+    const nv4_product *product = &step->product;
+    switch (product->schedule) {
+    case NV4_LIST:
+        return nv4_divide_ragged(product, tiling, &step->geometry, &recipe->target,
+                                 params->groups[params->group_count].entry.start);
+    case NV4_SORTED: /* only the device knows how much work there is */
+        return (nv4_division){.blocks = nv4_resident_blocks(&step->geometry, &recipe->target)};
+    case NV4_SLOTS:
+        return nv4_divide_dense(product, tiling, &step->geometry, &recipe->target, 1,
+                                call->tokens * recipe->problem.topk);
+    default:
+        return nv4_divide_dense(product, tiling, &step->geometry, &recipe->target, tokens, product->batches);
+    }
+}
+
+static nvfp4_status encode_input(const nv4_step *step, const nv4_operand *input, int64_t tokens,
+                                 const nv4_launcher *launcher, nv4_product_params *params)
+{
+    int64_t k = step->product.staged ? step->staged_pitch / HALF_BYTES : step->product.k;
+    bool batched = input->strides.batch != 0;
+    nv4_tensor_view view = {
+        .base = params->groups[0].input,
+        .element_bytes = HALF_BYTES,
+        .rank = 3,
+        .sizes = {(uint64_t)k, (uint64_t)tokens, batched ? (uint64_t)step->product.batches : 1},
+        .strides = {(uint64_t)input->strides.row, (uint64_t)(batched ? input->strides.batch : input->strides.row)},
+        .box = {TMA_SLAB, (uint32_t)step->geometry.width_step, 1},
+        .swizzle_bytes = TMA_SLAB * HALF_BYTES,
+    };
+    return launcher->encode(launcher, &view, &params->input_map);
+}
+
+nvfp4_status nv4_launch_product(const nv4_recipe *recipe, const nv4_step *step, const nv4_call *call,
+                                const nv4_launcher *launcher)
+{
+    const nvfp4_problem *problem = &recipe->problem;
+    nv4_product_params params;
+    memset(&params, 0, (size_t)recipe->kernels[step->kernel].param_bytes);
+    int64_t tokens = nv4_step_tokens(problem, step, call->tokens);
+    if (step->product.schedule == NV4_LIST)
+        tokens = describe_list(recipe, step, call, &params);
+    else
+        describe_single(recipe, step, call, tokens, &params);
+
+    nv4_operand input = nv4_product_input(problem, step, call->tokens);
+    params.input_batch_stride = input.strides.batch;
+    params.input_scale_batch_stride = input.scale_strides.batch;
+    params.output_batch_stride = nv4_product_output(problem, step, call->tokens).strides.batch;
+    params.workspace = call->workspace;
+    if (nv4_pipeline_of(recipe)->tiling.wgmma)
+        NV4_TRY(encode_input(step, &input, tokens, launcher, &params));
+
+    nv4_division division = divide(recipe, step, call, tokens, &params);
+    params.whole_tiles = (uint32_t)division.whole_tiles;
+    params.line_length = (uint32_t)division.line_length;
+    params.quota = (uint32_t)division.quota;
+    return nv4_launch_in_order(recipe, launcher, step->kernel, division.blocks, 1, &params);
+}

@@ -1,0 +1,288 @@
+#include "kernels/product/tiling.h"
+
+enum { MAX_CONSUMER_WARPS = 16, SM_QUARTERS = 4, RESERVED_SHARED = 1024, MAX_BLOCKS_PER_SM = 2 };
+
+static bool is_ragged(const nv4_product *product)
+{
+    return product->schedule == NV4_LIST || product->schedule == NV4_SORTED;
+}
+
+/* With so few slots, hardly any two share an expert, and sorting them would only cost a launch. */
+static bool runs_slot_by_slot(const nvfp4_problem *problem)
+{
+    return problem->op == NV4_OP_MOE &&
+           (problem->tokens == 1 || problem->tokens * problem->topk * 8 <= problem->experts);
+}
+
+static int64_t largest_group(const nvfp4_problem *problem)
+{
+    int64_t largest = 1;
+    for (int i = 0; i < problem->group_count; i++)
+        largest = nv4_max(largest, problem->groups[i].tokens);
+    return largest;
+}
+
+int64_t nv4_likely_tokens(const nvfp4_problem *problem)
+{
+    if (runs_slot_by_slot(problem))
+        return 1;
+    if (problem->op == NV4_OP_GROUPED)
+        return largest_group(problem);
+    if (problem->experts == 0)
+        return problem->tokens;
+    int64_t mean = nv4_ceil_div(problem->tokens * nv4_max(problem->topk, 1), problem->experts);
+    return nv4_min(problem->tokens, 4 * mean + 8);
+}
+
+int nv4_products_of(const nvfp4_problem *problem, const nv4_tiling *tiling, nv4_product products[NV4_MAX_PRODUCTS])
+{
+    nv4_product first = {
+        .schedule = NV4_DENSE,
+        .rows = problem->rows,
+        .k = problem->k,
+        .max_tokens = nv4_max(problem->tokens, 1),
+        .batches = problem->batches,
+        .gated = problem->gated,
+        .staged = tiling->staged,
+        .fp4_input = problem->input_type == NVFP4_TYPE_FP4 && !tiling->staged,
+    };
+    if (problem->op == NV4_OP_GROUPED) {
+        first.schedule = NV4_LIST;
+        first.max_tokens = largest_group(problem);
+    } else if (runs_slot_by_slot(problem) && !tiling->wgmma) {
+        first.schedule = NV4_SLOTS;
+        first.batches = first.max_tokens * problem->topk;
+        first.max_tokens = 1;
+    } else if (problem->experts) {
+        first.schedule = NV4_SORTED;
+        first.max_tokens *= nv4_max(problem->topk, 1);
+    }
+    products[0] = first;
+    if (problem->op != NV4_OP_MOE)
+        return 1;
+
+    products[0].staged = tiling->wgmma; /* TMA cannot gather */
+    products[1] = first;
+    products[1].rows = problem->k;
+    products[1].k = problem->rows;
+    products[1].gated = false;
+    products[1].is_down = true;
+    return 2;
+}
+
+static void choose_widths(const nv4_product *product, const nv4_tiling *tiling, nv4_geometry *geometry)
+{
+    int tokens = tiling->tokens;
+    geometry->input_rows = geometry->width_step = geometry->narrowest = tokens;
+    geometry->least_cost = tiling->wgmma ? 6 : 2;
+    geometry->fixed_cost = tiling->wgmma ? 1 : 3;
+    if (is_ragged(product)) {
+        /* Each width is a main loop of its own, so they must be few. */
+        int widths = tiling->wgmma ? 8 : 4;
+        geometry->width_step = tokens <= 32 ? 8 : tokens <= 16 * widths || tokens % 32 ? 16 : 32;
+        geometry->narrowest = tiling->wgmma && tokens >= 64 ? 32 : geometry->width_step;
+    } else if (!tiling->wgmma && tokens == 8) {
+        while (geometry->input_rows / 2 >= product->max_tokens)
+            geometry->input_rows /= 2;
+    }
+}
+
+static void lay_out_shared(const nv4_product *product, const nv4_tiling *tiling, nv4_geometry *geometry)
+{
+    int matrices = product->gated ? 2 : 1, slices = geometry->slices;
+    geometry->weights_at =
+        (int)nv4_round_up((int64_t)geometry->input_rows * slices * (product->fp4_input ? 64 : 256), 128);
+    geometry->weight_tile_bytes = geometry->tile_rows * slices * 64;
+    geometry->scales_at = geometry->weights_at + matrices * geometry->weight_tile_bytes;
+    geometry->scale_tile_bytes = (int)nv4_round_up((int64_t)geometry->tile_rows * slices * 8, 128);
+    geometry->input_scales_at = geometry->scales_at + matrices * geometry->scale_tile_bytes;
+    int end = geometry->input_scales_at + (product->fp4_input ? geometry->input_rows * slices * 8 : 0);
+    geometry->stage_bytes = (int)nv4_round_up(end, tiling->wgmma ? 1024 : 128);
+
+    /* A cluster's block has one tile, so its sums can take the place of the stages. */
+    int ring_bytes = tiling->stages * geometry->stage_bytes;
+    int reduce_bytes =
+        tiling->k_warps * geometry->cluster > 1 ? tiling->k_warps * tiling->tile * tiling->tokens * 4 : 0;
+    geometry->reduce_at = geometry->cluster > 1 ? 0 : ring_bytes;
+    geometry->barriers_at = (int)nv4_max(ring_bytes, geometry->reduce_at + reduce_bytes);
+    geometry->shared_bytes = geometry->barriers_at + 16 * tiling->stages;
+}
+
+/* Each quarter of an SM has its own registers, and takes every fourth warp. */
+static int register_limit(int warps)
+{
+    int per_thread = NV4_SM_REGISTERS / SM_QUARTERS / NV4_WARP / (int)nv4_ceil_div(warps, SM_QUARTERS);
+    return (int)nv4_min(per_thread / 8 * 8, NV4_MAX_THREAD_REGISTERS);
+}
+
+static void count_registers(const nv4_product *product, const nv4_tiling *tiling, const nv4_target *target,
+                            nv4_geometry *geometry)
+{
+    int sums = tiling->row_blocks * tiling->tokens / 2;
+    int fragments = tiling->row_blocks * (tiling->wgmma ? 26 : 20);
+    geometry->registers = sums + fragments + (tiling->wgmma ? 22 : 32) + (product->fp4_input ? tiling->tokens : 0);
+
+    int warps = geometry->threads / NV4_WARP;
+    int available = register_limit(warps);
+    if (geometry->registers > available && tiling->wgmma) {
+        int groups = geometry->consumer_warps / 4;
+        available = (available * (groups + 1) - NV4_PRODUCER_REGISTERS) / groups / 8 * 8;
+        geometry->consumer_registers = available = (int)nv4_min(available, 248);
+    }
+    if (geometry->registers > available || geometry->shared_bytes > target->block_shared)
+        return;
+    int most = MAX_BLOCKS_PER_SM;
+    bool more_fit = most * (geometry->shared_bytes + RESERVED_SHARED) <= target->sm_shared &&
+                    most * geometry->threads <= target->sm_threads &&
+                    nv4_max(geometry->registers, 64) <= register_limit(most * warps);
+    geometry->blocks_per_sm = more_fit ? most : 1;
+}
+
+nv4_geometry nv4_geometry_of(const nv4_product *product, const nv4_tiling *tiling, const nv4_target *target)
+{
+    nv4_geometry geometry = {
+        .row_warps = tiling->tile / (16 * tiling->row_blocks),
+        .tile_rows = product->gated ? tiling->tile / 2 : tiling->tile,
+        .slices = tiling->k_warps * tiling->depth,
+        .cluster = (int)nv4_max(tiling->split, 1),
+    };
+    geometry.consumer_warps = geometry.row_warps * tiling->k_warps;
+    geometry.threads = (geometry.consumer_warps + NV4_PRODUCER_WARPS) * NV4_WARP;
+    choose_widths(product, tiling, &geometry);
+    lay_out_shared(product, tiling, &geometry);
+    count_registers(product, tiling, target, &geometry);
+    return geometry;
+}
+
+nv4_bands nv4_cut_into_bands(const nv4_tiling *tiling, const nv4_geometry *geometry, int64_t tokens)
+{
+    nv4_bands bands = {.count = nv4_ceil_div(tokens, tiling->tokens)};
+    int64_t width = nv4_round_up(nv4_ceil_div(tokens, bands.count), geometry->width_step);
+    bands.width = (int)nv4_max(width, geometry->narrowest);
+    bands.step_cost = (int)nv4_max(bands.width / 8, geometry->least_cost) + geometry->fixed_cost;
+    return bands;
+}
+
+int64_t nv4_steps(const nv4_geometry *geometry, int64_t k)
+{
+    return nv4_ceil_div(k, (int64_t)NV4_SLICE * geometry->slices);
+}
+
+int64_t nv4_group_length(const nv4_tiling *tiling, const nv4_geometry *geometry, nv4_group_shape group)
+{
+    nv4_bands bands = nv4_cut_into_bands(tiling, geometry, group.tokens);
+    int64_t tiles = bands.count * nv4_ceil_div(group.rows, geometry->tile_rows);
+    return tiling->split == NV4_SPLIT_STREAM_K ? tiles * nv4_steps(geometry, group.k) * bands.step_cost : tiles;
+}
+
+/* At least one step of any cost, so that every block between a tile's first and last has a piece. */
+int64_t nv4_least_quota(const nv4_product *product, const nv4_tiling *tiling, const nv4_geometry *geometry)
+{
+    int cost = is_ragged(product) ? nv4_cut_into_bands(tiling, geometry, tiling->tokens).step_cost : 1;
+    return cost * nv4_ceil_div(nv4_steps(geometry, product->k), NV4_MAX_BLOCKS_PER_TILE);
+}
+
+int64_t nv4_resident_blocks(const nv4_geometry *geometry, const nv4_target *target)
+{
+    int64_t flags = NV4_COUNTER_BYTES / (int)sizeof(uint32_t) / geometry->consumer_warps;
+    return nv4_min((int64_t)target->sm_count * geometry->blocks_per_sm, flags);
+}
+
+static void share_line(nv4_division *division, int64_t least_quota, int64_t resident)
+{
+    division->quota = nv4_max(nv4_ceil_div(division->line_length, resident), least_quota);
+    division->blocks = division->whole_tiles ? resident : nv4_ceil_div(division->line_length, division->quota);
+}
+
+nv4_division nv4_divide_dense(const nv4_product *product, const nv4_tiling *tiling, const nv4_geometry *geometry,
+                              const nv4_target *target, int64_t tokens, int64_t batches)
+{
+    int64_t tiles = batches * nv4_ceil_div(tokens, tiling->tokens) * nv4_ceil_div(product->rows, geometry->tile_rows);
+    int64_t resident = nv4_resident_blocks(geometry, target);
+    nv4_division division = {.whole_tiles = tiles, .blocks = nv4_min(tiles, resident)};
+    if (geometry->cluster > 1)
+        division.blocks = tiles * geometry->cluster;
+    if (tiling->split == NV4_SPLIT_STREAM_K) {
+        /* Full waves keep whole tiles: blocks that move through K together share operands in L2. */
+        division.whole_tiles = tiles / resident * resident;
+        division.line_length = tiles % resident * nv4_steps(geometry, product->k);
+        share_line(&division, nv4_least_quota(product, tiling, geometry), resident);
+    }
+    return division;
+}
+
+nv4_division nv4_divide_ragged(const nv4_product *product, const nv4_tiling *tiling, const nv4_geometry *geometry,
+                               const nv4_target *target, int64_t line_length)
+{
+    int64_t resident = nv4_resident_blocks(geometry, target);
+    if (tiling->split != NV4_SPLIT_STREAM_K) {
+        int64_t blocks = geometry->cluster > 1 ? line_length * geometry->cluster : nv4_min(line_length, resident);
+        return (nv4_division){.whole_tiles = line_length, .blocks = blocks};
+    }
+    nv4_division division = {.line_length = line_length};
+    share_line(&division, nv4_least_quota(product, tiling, geometry), resident);
+    return division;
+}
+
+/* The schedule counts in 32 bits, with room to add a quota. */
+static bool fits_schedule(const nvfp4_problem *problem, const nv4_product *product, const nv4_tiling *tiling,
+                          const nv4_geometry *geometry)
+{
+    int64_t groups = nv4_max(nv4_max(problem->group_count, nv4_min(problem->experts, product->max_tokens)), 1);
+    int64_t all_tokens = product->schedule == NV4_LIST ? problem->tokens : product->max_tokens;
+    int64_t bands = all_tokens / tiling->tokens + groups;
+    double length = (double)bands * (double)product->batches * (double)nv4_ceil_div(product->rows, geometry->tile_rows);
+    if (is_ragged(product) && tiling->split == NV4_SPLIT_STREAM_K)
+        length *= (double)(nv4_least_quota(product, tiling, geometry) * NV4_MAX_BLOCKS_PER_TILE);
+    double stage_threads = product->staged ? (double)(all_tokens * product->batches) * (double)product->k / 32 : 0;
+    return length * geometry->cluster < 0x1p30 && stage_threads < 0x1p30;
+}
+
+static int64_t shortest_k(const nvfp4_problem *problem, const nv4_product *product)
+{
+    int64_t k = product->k;
+    for (int i = 0; i < problem->group_count; i++)
+        k = nv4_min(k, problem->groups[i].k);
+    return k;
+}
+
+static const char *check_product(const nvfp4_problem *problem, const nv4_target *target, const nv4_tiling *tiling,
+                                 const nv4_product *product)
+{
+    nv4_geometry geometry = nv4_geometry_of(product, tiling, target);
+    if (geometry.shared_bytes > target->block_shared)
+        return "its stages do not fit in shared memory; use fewer stages or a smaller tile";
+    if (geometry.blocks_per_sm == 0)
+        return "its sums do not fit in registers; use fewer tokens, row_blocks or warps";
+    if (geometry.consumer_registers && target->lacks_nvrtc)
+        return "it moves registers between warps, which only NVRTC can compile";
+    if (geometry.cluster > 1 && (product->schedule == NV4_SORTED || product->schedule == NV4_SLOTS))
+        return "experts take split=0 or split=1";
+    if (geometry.cluster > 1 && nv4_steps(&geometry, shortest_k(problem, product)) < geometry.cluster)
+        return "K is too short to give each block of the split a stage";
+    if ((int64_t)geometry.slices * NV4_SLICE >=
+        2 * nv4_round_up(problem->op == NV4_OP_MOE ? nv4_max(product->k, product->rows) : product->k, NV4_SLICE))
+        return "k_warps * depth * 128 must be less than twice K";
+    if (!fits_schedule(problem, product, tiling, &geometry))
+        return "the problem has more than 2^30 steps of this size";
+    return NULL;
+}
+
+const char *nv4_tiling_check(const nvfp4_problem *problem, const nv4_target *target, const nv4_tiling *tiling)
+{
+    int warp_rows = 16 * tiling->row_blocks;
+    if (tiling->tile % (tiling->wgmma ? 4 * warp_rows : warp_rows) != 0)
+        return "tile must be a multiple of 16 * row_blocks, or with wgmma of 64 * row_blocks";
+    int warps = tiling->tile / warp_rows * tiling->k_warps;
+    if (warps < 4 || warps > MAX_CONSUMER_WARPS)
+        return "a block multiplies with tile / (16 * row_blocks) * k_warps warps, which must be from 4 to 16";
+    if (tiling->split > 1 && target->features != 90)
+        return "a split above 1 needs the clusters of sm_90";
+
+    nv4_product products[NV4_MAX_PRODUCTS];
+    int count = nv4_products_of(problem, tiling, products);
+    const char *rule = NULL;
+    for (int i = 0; i < count && !rule; i++)
+        rule = check_product(problem, target, tiling, &products[i]);
+    return rule;
+}

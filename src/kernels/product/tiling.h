@@ -1,0 +1,87 @@
+/* How templates/product.ptx is cut to a problem: tiles, stages, registers and the division of work. */
+#ifndef NV4_KERNELS_PRODUCT_TILING_H
+#define NV4_KERNELS_PRODUCT_TILING_H
+
+#include "kernels/spec.h"
+
+enum {
+    NV4_SLICE = 128, /* elements along K */
+    NV4_PRODUCER_WARPS = 4,
+    NV4_PRODUCER_REGISTERS = 56,
+    NV4_SPLIT_STREAM_K = 0,
+    /* A tile's finisher reads its peers' sums one after another, so they must be few. */
+    NV4_MAX_BLOCKS_PER_TILE = 8,
+};
+
+/* A variant's knobs, in the terms that all tensor-core families share. */
+typedef struct nv4_tiling {
+    bool wgmma;
+    bool staged;    /* a first kernel writes the input to the workspace */
+    int tile;       /* weight rows of a block, the gate's included */
+    int row_blocks; /* 16-row blocks of a warp */
+    int k_warps, depth;
+    int tokens, stages;
+    int split; /* NV4_SPLIT_STREAM_K, 1 for whole tiles, or the blocks of a cluster that split K */
+} nv4_tiling;
+
+typedef enum nv4_schedule { NV4_DENSE, NV4_SLOTS, NV4_LIST, NV4_SORTED } nv4_schedule;
+
+/* One launch of product.ptx. An MoE layer has two; every other problem has one. */
+typedef struct nv4_product {
+    nv4_schedule schedule;
+    int64_t rows, k;    /* of a list, the largest */
+    int64_t max_tokens; /* of one group */
+    int64_t batches;
+    bool gated, is_down, staged;
+    bool fp4_input; /* as the main kernel finds it */
+} nv4_product;
+
+typedef struct nv4_geometry {
+    int row_warps, consumer_warps, threads;
+    int tile_rows; /* outputs */
+    int slices, cluster;
+    int input_rows; /* tokens that a stage has room for */
+    int width_step, narrowest;
+    int least_cost, fixed_cost;
+    /* Byte offsets in a stage, which starts with the input. */
+    int weights_at, weight_tile_bytes, scales_at, scale_tile_bytes, input_scales_at, stage_bytes;
+    int reduce_at, barriers_at, shared_bytes;
+    int registers;          /* that a consumer needs */
+    int consumer_registers; /* 0, or what setmaxnreg gives it */
+    int blocks_per_sm;      /* 0: it does not fit */
+} nv4_geometry;
+
+/* One group's tokens. These follow templates/lib/bands.ptx. */
+typedef struct nv4_bands {
+    int64_t count;
+    int width, step_cost;
+} nv4_bands;
+
+/* What templates/product/schedule.ptx needs to find a block's pieces. */
+typedef struct nv4_division {
+    int64_t blocks, whole_tiles, line_length, quota;
+} nv4_division;
+
+enum { NV4_MAX_PRODUCTS = 2 };
+int nv4_products_of(const nvfp4_problem *problem, const nv4_tiling *tiling, nv4_product products[NV4_MAX_PRODUCTS]);
+
+/* The most tokens that a group is likely to have, which is what a token tile should be chosen for. */
+int64_t nv4_likely_tokens(const nvfp4_problem *problem);
+
+nv4_geometry nv4_geometry_of(const nv4_product *product, const nv4_tiling *tiling, const nv4_target *target);
+const char *nv4_tiling_check(const nvfp4_problem *problem, const nv4_target *target, const nv4_tiling *tiling);
+
+nv4_bands nv4_cut_into_bands(const nv4_tiling *tiling, const nv4_geometry *geometry, int64_t tokens);
+int64_t nv4_steps(const nv4_geometry *geometry, int64_t k);
+
+/* A ragged group's length on the schedule's line: its steps' cost, or its tiles if they stay whole. */
+int64_t nv4_group_length(const nv4_tiling *tiling, const nv4_geometry *geometry, nv4_group_shape group);
+int64_t nv4_least_quota(const nv4_product *product, const nv4_tiling *tiling, const nv4_geometry *geometry);
+int64_t nv4_resident_blocks(const nv4_geometry *geometry, const nv4_target *target);
+
+nv4_division nv4_divide_dense(const nv4_product *product, const nv4_tiling *tiling, const nv4_geometry *geometry,
+                              const nv4_target *target, int64_t tokens, int64_t batches);
+nv4_division nv4_divide_ragged(const nv4_product *product, const nv4_tiling *tiling, const nv4_geometry *geometry,
+                               const nv4_target *target, int64_t line_length);
+
+#endif
