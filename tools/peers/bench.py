@@ -56,7 +56,7 @@ def import_contenders(names: list[str]) -> dict[str, str]:
         for name in names:
             try:
                 importlib.import_module(f"with_{name}")
-            except Exception as error:  # noqa: BLE001 - a broken peer must not stop the others
+            except Exception as error:  # a broken peer must not stop the others
                 missing[name] = f"{type(error).__name__}: {error}"
     return missing
 

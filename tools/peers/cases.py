@@ -48,8 +48,6 @@ class Case:
             text = f"{self.op}:m={m},n={self.n},k={self.k}"
         if self.input_type != "fp4":
             text += f",input={self.input_type}"
-        if self.output_type != "fp16":
-            text += f",output={self.output_type}"
         return text + (",weight_scales=swizzled,input_scales=swizzled" if self.swizzled else "")
 
 

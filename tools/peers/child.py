@@ -31,7 +31,7 @@ def _serve(make: Callable[[], object], pipe: Connection, parents_end: Connection
         try:
             served = served or make()
             pipe.send((True, getattr(served, method)(*arguments)))
-        except Exception as error:  # noqa: BLE001 - the parent decides what it means
+        except Exception as error:  # the parent decides what it means
             pipe.send((False, f"{type(error).__name__}: {error}"[:600]))
 
 

@@ -120,7 +120,10 @@ def kernels(case: Case, layer: Any, limit: int) -> list[Kernel]:
 
 
 def config_texts(kernel: Kernel) -> dict[str, str]:
-    return {"compute_config": json.dumps({"gemm_type": kernel["gemm_type"]}), "tuning_config": json.dumps(kernel["tuning"])}
+    return {
+        "compute_config": json.dumps({"gemm_type": kernel["gemm_type"]}),
+        "tuning_config": json.dumps(kernel["tuning"]),
+    }
 
 
 def compile_all(cases: list[Case], limit: int, seconds: float) -> dict[Case, list[list[tuple[Kernel, str | None]]]]:
@@ -132,7 +135,7 @@ def compile_all(cases: list[Case], limit: int, seconds: float) -> dict[Case, lis
             return "no time was left to compile it"
         try:
             HummingKernel.prepare_kernels(layer.to_str(), **config_texts(kernel), device=0)
-        except Exception as error:  # noqa: BLE001 - it refuses a configuration with any kind of exception
+        except Exception as error:  # it refuses a configuration with any kind of exception
             return f"not compiled: {error!r}"
         return None
 

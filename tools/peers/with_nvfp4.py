@@ -22,7 +22,10 @@ def swizzle(scales: torch.Tensor) -> torch.Tensor:
 
 
 def _projection(name: str, matrix: Quantised, rows: slice = slice(None)) -> Tensors:
-    return {f"{name}_weights": matrix.values[:, rows].contiguous(), f"{name}_scales": matrix.scales[:, rows].contiguous()}
+    return {
+        f"{name}_weights": matrix.values[:, rows].contiguous(),
+        f"{name}_scales": matrix.scales[:, rows].contiguous(),
+    }
 
 
 def _arguments(kind: Any, tensors: Tensors) -> Any:
