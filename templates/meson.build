@@ -5,6 +5,7 @@ template_files = files(
   'gemv/dot_dp4a.ptx',
   'lib/bands.ptx',
   'lib/decode.ptx',
+  'lib/divide.ptx',
   'lib/output.ptx',
   'product.ptx',
   'product/copy.ptx',
