@@ -1,0 +1,52 @@
+"""A real language model, quantised to NVFP4 by compressed-tensors. Nothing here uses libnvfp4."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+from compressed_tensors.compressors import ModelCompressor
+from compressed_tensors.compressors.nvfp4.helpers import quantize_and_pack_fp4, unpack_fp4_from_uint8
+from compressed_tensors.quantization import QuantizationConfig, apply_quantization_config, preset_name_to_scheme
+from compressed_tensors.quantization.lifecycle.forward import dequantize as scale_values
+from compressed_tensors.quantization.utils import calculate_qparams, generate_gparam
+from torch import Tensor
+from transformers import AutoModelForCausalLM
+
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+SCHEME = preset_name_to_scheme("NVFP4A16", ["Linear"])
+
+
+def load() -> Any:
+    return AutoModelForCausalLM.from_pretrained(MODEL, dtype=torch.bfloat16)
+
+
+def calibrate(weight: Tensor) -> tuple[Tensor, Tensor]:
+    """The block scales and the global scale, from minima and maxima."""
+    global_scale = generate_gparam(weight.min(), weight.max())
+    blocks = weight.unflatten(-1, (-1, 16))
+    return calculate_qparams(blocks.amin(-1), blocks.amax(-1), SCHEME.weights, global_scale)[0], global_scale
+
+
+def quantize(weight: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    scales, global_scale = calibrate(weight)
+    return quantize_and_pack_fp4(weight, scales, global_scale), scales.to(torch.float8_e4m3fn), global_scale
+
+
+def dequantize(values: Tensor, scales: Tensor, global_scale: Tensor) -> Tensor:
+    """In fp32."""
+    codes = unpack_fp4_from_uint8(values, values.shape[0], values.shape[1] * 2, torch.float32)
+    result: Tensor = scale_values(codes, scales.float(), args=SCHEME.weights, global_scale=global_scale)
+    return result
+
+
+def save_quantized(model: Any, folder: Path) -> None:
+    apply_quantization_config(model, QuantizationConfig(config_groups={"group_0": SCHEME}, ignore=["lm_head"]))
+    for module in model.modules():
+        if hasattr(module, "weight_global_scale"):
+            scales, global_scale = calibrate(module.weight.data)
+            module.weight_scale.data.copy_(scales)
+            module.weight_global_scale.data.copy_(global_scale)
+    compressor = ModelCompressor.from_pretrained_model(model)
+    compressor.compress_model(model)
+    model.save_pretrained(folder)
+    compressor.update_config(str(folder))

@@ -1,0 +1,49 @@
+import ctypes
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+import _nvfp4
+import nvfp4
+from nvfp4 import _abi
+
+
+def test_structs_and_constants_match_the_header(tmp_path):
+    compiler = shutil.which(os.environ.get("CC", "cc")) or pytest.skip("needs a C compiler")
+    claims = [f"NVFP4_MAX_SEGMENTS == {_abi.MAX_SEGMENTS}"]
+    enums = {"COMPILER": _abi.COMPILERS, "EFFORT": _abi.EFFORTS, "TYPE": _abi.TYPES, "ERROR": _abi.STATUSES}
+    for prefix, values in enums.items():
+        claims += [f"NVFP4_{prefix}_{name.upper().replace('-', '_')} == {value}" for name, value in values.items()]
+    structs = [_abi.GlobalScale, *_abi.Sized.__subclasses__()]
+    assert len(structs) == 11
+    for struct in structs:
+        claims.append(f"sizeof({struct.c_name}) == {ctypes.sizeof(struct)}")
+        for name, _ in struct._fields_:
+            field = getattr(struct, name)
+            claims.append(f"offsetof({struct.c_name}, {name}) == {field.offset}")
+            claims.append(f"sizeof((({struct.c_name} *)0)->{name}) == {field.size}")
+    source = tmp_path / "layout.c"
+    source.write_text("#include <nvfp4.h>\n" + "".join(f'_Static_assert({c}, "{c}");\n' for c in claims))
+    subprocess.run([compiler, "-fsyntax-only", "-I", Path(__file__).parents[2] / "include", source], check=True)
+
+
+def test_the_version_is_the_librarys():
+    assert _abi.library().nvfp4_version().decode() == nvfp4.__version__
+
+
+def test_a_missing_library_is_named(monkeypatch, tmp_path):
+    monkeypatch.setenv("NVFP4_LIBRARY", str(tmp_path / "absent.so"))
+    with pytest.raises(nvfp4.Error, match=r"absent\.so.*NVFP4_LIBRARY"):
+        _abi.library.__wrapped__()
+
+
+def test_the_users_compilers_come_before_the_wheels(monkeypatch, tmp_path):
+    (tmp_path / "nvidia/cuda_nvrtc/lib").mkdir(parents=True)
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setenv("NVFP4_COMPILER_PATH", "/mine")
+    folders = _nvfp4.compiler_path().split(":")
+    assert folders[0] == "/mine"
+    assert str(tmp_path / "nvidia/cuda_nvrtc/lib") in folders

@@ -1,0 +1,139 @@
+import pytest
+import torch
+from reference import assert_close, decode, fp4, half, same_bits
+from torch.nn.functional import gelu, silu
+
+import nvfp4
+
+N, K = 40, 80
+BF16, FP16, FP32 = torch.bfloat16, torch.float16, torch.float32
+
+
+@pytest.mark.parametrize("leading", [(), (1,), (0,), (2, 3), (2, 0, 3), (19,)])
+def test_linear_takes_any_leading_dimensions(device, leading):
+    x, weight, bias = half(device, *leading, K), fp4(device, N, K), half(device, N)
+    got = nvfp4.linear(x, *weight, weight_scale_2=0.25, bias=bias)
+    assert_close(got, x.double() @ weight.exact.T / 4 + bias, BF16)
+
+
+@pytest.mark.parametrize("dtype", [FP16, BF16])
+def test_one_global_scale_multiplies_and_the_other_divides(device, dtype):
+    x, weight = half(device, 3, K, dtype=dtype), fp4(device, N, K)
+    exact = x.double() @ weight.exact.T
+    for scale in (3, 3.0, torch.tensor(3.0), torch.tensor(3.0, device=device), torch.tensor([3.0], device=device)):
+        assert_close(nvfp4.linear(x, *weight, weight_scale_2=scale), exact * 3, dtype)
+        assert_close(nvfp4.linear(x, *weight, weight_global_scale=scale), exact / 3, dtype)
+
+
+def test_views_are_read_as_they_are(device):
+    wide = fp4(device, N + 3, 3 * K)
+    values, scales = wide.values[3:, K // 2 : K], wide.scales[3:, K // 16 : K // 8]
+    for x in (half(device, 3, 5, K)[:, -1], half(device, 3, K + 1)[:, 1:], half(device, K + 1)[1:]):
+        got = nvfp4.linear(x, values.view(torch.float4_e2m1fn_x2), scales.view(torch.uint8), weight_scale_2=1)
+        assert_close(got, x.double() @ decode(values, scales).T, BF16)
+
+
+@pytest.mark.parametrize(("batches", "swizzled"), [((), False), ((), True), ((2,), False), ((2,), True)])
+def test_gemm_with_fp4_on_both_sides(device, batches, swizzled):
+    x, weight = fp4(device, *batches, 11, K), fp4(device, *batches, N, K)
+    arrange = nvfp4.swizzle if swizzled else lambda scales: scales
+    got = nvfp4.gemm(
+        x.values, weight.values, arrange(weight.scales), weight_scale_2=3, x_scale=arrange(x.scales), x_global_scale=4
+    )
+    assert_close(got, x.exact @ weight.exact.mT * 0.75, FP16)
+
+
+def test_each_segment_has_its_own_global_scale(device):
+    x, weight = half(device, 2, K), fp4(device, 80, K)
+    factors = torch.tensor([1.0, 2.0, 4.0], device=device)
+    columns = factors.repeat_interleave(torch.tensor([48, 16, 16], device=device))
+    for scales in (factors, [1, factors[1], 4.0]):
+        got = nvfp4.gemm(x, *weight, weight_scale_2=scales, segments=(48, 16, 16), activation="relu2", out_dtype=FP32)
+        assert_close(got, (x.double() @ weight.exact.T * columns).relu().square(), FP32)
+
+
+@pytest.mark.parametrize(("x_batches", "weight_batches"), [((), ()), ((3,), (3,)), ((3,), ()), ((), (3,))])
+def test_gemv_shares_an_operand_that_has_no_batches(device, x_batches, weight_batches):
+    x, weight = fp4(device, *x_batches, K), fp4(device, *weight_batches, N, K)
+    exact = (weight.exact @ x.exact.unsqueeze(-1)).squeeze(-1)
+    for scales in (x.scales, nvfp4.swizzle(x.scales.unsqueeze(-2))):
+        assert_close(nvfp4.gemv(x.values, *weight, weight_scale_2=2, x_scale=scales, x_scale_2=3), exact * 6, FP16)
+    assert_close(nvfp4.gemv(x.exact.to(BF16), *weight, weight_global_scale=2, out_dtype=FP32), exact / 2, FP32)
+
+
+def test_dual_keeps_gate_and_up_apart(device):
+    x, gate, up = half(device, 2, 5, K), fp4(device, N, K), fp4(device, N, K)
+    gate_bias, up_bias = half(device, N), half(device, N)
+    g, u = x.double() @ gate.exact.T * 2, x.double() @ up.exact.T / 4
+    scales = {"gate_scale_2": 2, "up_global_scale": 4}
+    assert_close(nvfp4.dual(x, *gate, *up, **scales), silu(g) * u, BF16)
+    got = nvfp4.dual(x, *gate, *up, **scales, gate_bias=gate_bias, up_bias=up_bias, activation="gelu_tanh")
+    assert_close(got, gelu(g + gate_bias, approximate="tanh") * (u + up_bias), BF16)
+    got = nvfp4.dual(x, *gate, *up, **scales, activation="silu_clamp", clamp_limit=2)
+    assert_close(got, silu(g.clamp(max=2)) * u.clamp(-2, 2), BF16)
+
+
+def test_grouped_sizes_change_without_a_new_plan(device):
+    weights = [fp4(device, 16, 32), fp4(device, N, K), fp4(device, 24, 16)]
+    after_first = None
+    for sizes in ((5, 0, 1), (0, 9, 3), (0, 0, 0)):
+        xs = [fp4(device, m, weight.values.shape[1] * 2) for m, weight in zip(sizes, weights, strict=True)]
+        values, x_scales = zip(*xs, strict=True)
+        outputs = nvfp4.grouped(
+            values, *zip(*weights, strict=True), weight_scale_2=[1, 2, 3], x_scale=x_scales, x_global_scale=[4, 2, 1]
+        )
+        for got, x, weight, factor in zip(outputs, xs, weights, (0.25, 1, 3), strict=True):
+            assert_close(got, x.exact @ weight.exact.T * factor, FP16)
+        after_first = after_first or nvfp4.counters()
+    assert nvfp4.counters() == after_first
+    assert nvfp4.grouped([], [], [], weight_scale_2=1) == []
+
+
+@pytest.mark.parametrize(("gated", "id_type"), [(True, torch.int32), (False, torch.int64)])
+def test_moe(device, gated, id_type):
+    experts, hidden, inter = 4, 32, 48
+    gate, up, down = (
+        fp4(device, experts, inter, hidden),
+        fp4(device, experts, inter, hidden),
+        fp4(device, experts, hidden, inter),
+    )
+    x, route_weights = half(device, 2, 5, hidden), torch.rand(2, 5, 2, device=device)
+    ids = torch.randint(-1, experts, (2, 5, 2), dtype=id_type, device=device)
+    factors = torch.tensor([1.0, 2.0, 3.0, 4.0], device=device)
+    scales = {"up_scale_2": torch.tensor([0.5], device=device), "down_global_scale": factors}
+    if gated:
+        got = nvfp4.moe(x, ids, route_weights, *gate, *up, *down, gate_scale_2=0.25, **scales)
+    else:
+        got = nvfp4.moe(x, ids, route_weights, None, None, *up, *down, activation="relu2", **scales)
+
+    exact = torch.zeros_like(x, dtype=torch.float64)
+    for e in range(experts):
+        u = x.double() @ up.exact[e].T / 2
+        middle = silu(x.double() @ gate.exact[e].T / 4) * u if gated else u.relu().square()
+        exact += middle @ down.exact[e].T / factors[e] * (route_weights * (ids == e)).sum(-1, keepdim=True)
+    assert_close(got, exact, BF16, roundings=2)
+
+
+@pytest.mark.parametrize("swizzled", [False, True])
+def test_the_device_quantiser_gives_the_hosts_bits(device, swizzled):
+    x = half(device, 11, K)
+    expected = nvfp4.quantize(x.cpu(), weight_global_scale=700.0, swizzled=swizzled)
+    if device.type == "cuda":
+        got = nvfp4.quantize(x, weight_global_scale=torch.tensor(700.0, device=device), swizzled=swizzled)
+    else:  # the simulator's tensors look like the host's
+        got = [torch.empty_like(tensor) for tensor in expected]
+        nvfp4._launch.quantize(x, nvfp4._operands.Factor(None, 700.0, True), *got, swizzled)
+    assert all(same_bits(a.cpu(), b) for a, b in zip(got, expected, strict=True))
+
+
+def test_the_layer_keeps_its_bytes_through_casts_and_state_dicts(device):
+    weight, bias = fp4("cpu", N, K), half("cpu", N)
+    layer = nvfp4.Linear(*weight, weight_global_scale=3.001, bias=bias).to(device).float().half()
+    assert same_bits(layer.weight_scale.cpu(), weight.scales)
+    assert layer.weight_global_scale.item() == torch.tensor(3.001).item()
+    assert list(layer.state_dict()) == ["bias", "weight", "weight_scale", "weight_global_scale"]
+
+    other = nvfp4.Linear(*fp4(device, N, K), weight_global_scale=1, bias=half(device, N, dtype=FP16))
+    other.load_state_dict(layer.state_dict())
+    x = half(device, K, 3, dtype=FP16).T
+    assert_close(other(x).cpu(), x.double().cpu() @ weight.exact.T / 3.001 + bias.half(), FP16)
