@@ -18,6 +18,7 @@ template_files = files(
   'product/reduce.ptx',
   'product/ring.ptx',
   'product/schedule.ptx',
+  'quantize.ptx',
   'route.ptx',
   'stage.ptx',
   'tune/combine.ptx',

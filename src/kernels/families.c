@@ -7,6 +7,7 @@ static const nv4_family *const families[] = {
     &nv4_few_token_family,
     &nv4_tiled_family,
     &nv4_wgmma_family,
+    &nv4_quantize_family,
 };
 
 const nv4_family *nv4_family_at(int index)

@@ -8,5 +8,6 @@ extern const nv4_family nv4_gemv_family;
 extern const nv4_family nv4_few_token_family;
 extern const nv4_family nv4_tiled_family;
 extern const nv4_family nv4_wgmma_family;
+extern const nv4_family nv4_quantize_family;
 
 #endif

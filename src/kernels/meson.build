@@ -10,6 +10,7 @@ library_sources += files(
   'product/stage.c',
   'product/tiling.c',
   'product/values.c',
+  'quantize.c',
   'target.c',
   'tiled.c',
   'variant.c',
