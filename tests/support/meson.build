@@ -3,4 +3,4 @@ support_library = static_library('support',
   dependencies: [internal_dep, sim_dep])
 support_dep = declare_dependency(link_with: support_library, dependencies: [internal_dep, sim_dep])
 
-executable('nvfp4-check', 'check.c', dependencies: support_dep, build_by_default: false)
+executable('nvfp4-check', 'check.c', dependencies: support_dep)

@@ -40,6 +40,7 @@ typedef struct nv4_data {
     const int64_t *routes;
     /* Experts with no tokens get no data, and those at either end of the stack get no memory. */
     bool omit_idle_experts;
+    const void *user; /* for a case's edit and inspect */
 } nv4_data;
 
 typedef struct nv4_operands {

@@ -1,0 +1,194 @@
+/* The real compilers, for every target, with no GPU. NVFP4_TEST_WIDE=1 widens the spread. */
+#include "base/arith.h"
+#include "draw.h"
+#include "jit/jit.h"
+#include "support/host.h"
+
+#include <criterion/criterion.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+/* Layers of real models, whose default choices must be free of spills. */
+static const char *const layers[] = {
+    "gemv:m=7168,k=16384",
+    "gemv:m=4096,k=7168,l=8,weight_scales=swizzled,input_scales=swizzled",
+    "gemm:m=1,n=4096,k=4096,input=fp16",
+    "gemm:m=16,n=28672,k=4096,input=bf16",
+    "gemm:m=64,n=6144,k=4096,input=bf16,segments=4096+1024+1024,bias=1",
+    "gemm:m=128,n=7168,k=16384",
+    "gemm:m=256,n=4096,k=2688,input=fp16",
+    "gemm:m=256,n=4096,k=464,input=bf16",
+    "gemm:m=2048,n=8192,k=28672,input=bf16",
+    "dual:m=8,n=14336,k=4096,input=bf16",
+    "dual:m=512,n=4096,k=7168,weight_scales=swizzled,input_scales=swizzled",
+    "grouped:m=80+176+128+72+64+248+96+160,n=4096,k=7168",
+    "experts:m=2048,n=2048,k=7168,experts=32,input=bf16,activation=silu,gated=1",
+    "moe:tokens=1,hidden=7168,inter=2048,experts=256,topk=8",
+    "moe:tokens=256,hidden=4096,inter=1536,experts=128,topk=8",
+    "quantize:m=4096,k=7168,input=bf16,output_scales=swizzled",
+};
+
+typedef struct job {
+    nvfp4_problem problem;
+    nv4_target target;
+    nv4_variant variant;
+    bool must_be_clean;
+} job;
+
+typedef struct job_list {
+    job *jobs;
+    int count;
+    nv4_target target; /* of the jobs that are being added */
+    nv4_jit *jit;
+    atomic_int failures;
+} job_list;
+
+static nv4_target target_at(int index)
+{
+    nv4_target target;
+    cr_assert_eq(nv4_target_by_name(nv4_target_name(index), &target), NVFP4_OK);
+    return target;
+}
+
+static void add_job(void *user, const nvfp4_problem *problem, const nv4_variant *variant)
+{
+    job_list *list = user;
+    list->jobs = realloc(list->jobs, (size_t)nv4_round_up(list->count + 1, 64) * sizeof(job));
+    cr_assert_not_null(list->jobs);
+    job *added = &list->jobs[list->count++];
+    /* No tuner's timing stands between an unproven family and its users, so none of it may spill. */
+    *added = (job){.target = list->target, .variant = *variant, .must_be_clean = variant->family->unproven};
+    nv4_problem_with_tokens(problem, problem->tokens, &added->problem);
+}
+
+static void report(job_list *list, const job *work, const char *kernel, const char *fault)
+{
+    nv4_text problem = {0};
+    nv4_problem_format(&work->problem, &problem);
+    char variant[NV4_VARIANT_TEXT_CAPACITY];
+    nv4_variant_format(&work->variant, variant);
+    fprintf(stderr, "FAILED: nvfp4-tune --arch %s --variant %s %s\n  %s: %s\n", work->target.name, variant,
+            problem.data, kernel, fault);
+    nv4_text_free(&problem);
+    list->failures++;
+}
+
+static bool fits(const nv4_kernel_spec *kernel, const nv4_target *target)
+{
+    return kernel->shared_bytes <= target->block_shared && kernel->threads <= 1024 && !kernel->values.overflowed;
+}
+
+static void assemble(void *user, int64_t index)
+{
+    job_list *list = user;
+    const job *work = &list->jobs[index];
+    nv4_recipe *recipe = nv4_test_calloc(1, sizeof *recipe);
+    nv4_recipe_prepare(&work->problem, &work->target, &work->variant, recipe);
+    for (const nv4_kernel_spec *kernel = recipe->kernels; kernel < recipe->kernels + recipe->kernel_count; kernel++) {
+        nv4_compile_report result = {0};
+        if (!fits(kernel, &work->target))
+            report(list, work, kernel->name, "it does not fit the target");
+        else if (nv4_kernel_inspect(list->jit, kernel, &work->target, &result) != NVFP4_OK)
+            report(list, work, kernel->name, nvfp4_last_error());
+        else if (work->must_be_clean && result.spill_bytes > 0)
+            report(list, work, kernel->name, "it spills registers");
+        else if (work->must_be_clean && result.performance_loss[0])
+            report(list, work, kernel->name, result.performance_loss);
+    }
+    free(recipe);
+}
+
+static void assemble_all(job_list *list)
+{
+    nvfp4_context_options options;
+    nvfp4_context_options_init(&options);
+    options.arch = nv4_target_name(0);
+    options.cache_dir = "";
+    cr_assert_eq(nv4_jit_create(&options, &list->jit), NVFP4_OK, "%s", nvfp4_last_error());
+    bool has_compiler = nv4_jit_has_nvrtc(list->jit);
+    if (has_compiler)
+        nv4_test_parallel(list->count, assemble, list);
+    nv4_jit_destroy(list->jit);
+    free(list->jobs);
+    if (!has_compiler)
+        cr_skip_test("needs NVRTC");
+    cr_expect_eq(list->failures, 0, "%d kernels of %d variants failed", list->failures, list->count);
+}
+
+Test(assemble, default_choices_do_not_spill)
+{
+    job_list list = {0};
+    for (int at = 0; nv4_target_name(at); at++) {
+        list.target = target_at(at);
+        for (int i = 0; i < NV4_COUNT(layers); i++) {
+            if (!nv4_test_switch("NVFP4_TEST_WIDE") && list.target.arch != 90 && (i + at) % NV4_COUNT(layers) > 0)
+                continue;
+            nvfp4_problem problem = nv4_parsed(layers[i]);
+            nv4_variant variant;
+            if (nv4_variant_choose(&problem, &list.target, NULL, &variant) != NVFP4_OK) {
+                cr_expect_fail("%s: %s", layers[i], nvfp4_last_error());
+                continue;
+            }
+            add_job(&list, &problem, &variant);
+            list.jobs[list.count - 1].must_be_clean = true;
+        }
+    }
+    assemble_all(&list);
+}
+
+Test(assemble, a_spread_of_every_family_for_every_target)
+{
+    job_list list = {0};
+    bool wide = nv4_test_switch("NVFP4_TEST_WIDE");
+    for (int index = 0; nv4_family_at(index); index++) {
+        nv4_coverage coverage = {.family = nv4_family_at(index)};
+        nv4_spread spread = {(uint64_t)index, 4e8, 1, wide, add_job, &list};
+        for (int at = 0; nv4_target_name(at); at++) {
+            list.target = target_at(at);
+            int before = list.count;
+            nv4_spread_over(&spread, &coverage, &list.target);
+            if (!wide && list.count > before) {
+                list.jobs[before] = list.jobs[before + at % (list.count - before)];
+                list.count = before + 1;
+            }
+        }
+    }
+    assemble_all(&list);
+}
+
+static void check_fit(void *user, const nvfp4_problem *problem, const nv4_variant *variant)
+{
+    static nv4_recipe recipe;
+    job_list *list = user;
+    job work = {.target = list->target};
+    nv4_problem_with_tokens(problem, problem->tokens, &work.problem);
+    nv4_candidate *candidates;
+    int count = nv4_family_variants(variant->family, &work.problem, &work.target, &candidates);
+    for (int i = 0; i < count && list->failures < 8; i++) {
+        work.variant = candidates[i].variant;
+        nv4_recipe_prepare(&work.problem, &work.target, &work.variant, &recipe);
+        for (int kernel = 0; kernel < recipe.kernel_count; kernel++)
+            if (!fits(&recipe.kernels[kernel], &work.target))
+                report(list, &work, recipe.kernels[kernel].name, "it does not fit the target");
+    }
+    free(candidates);
+}
+
+Test(assemble, every_variant_fits_and_every_value_is_used)
+{
+    job_list list = {0};
+    for (int index = 0; nv4_family_at(index); index++) {
+        nv4_coverage coverage = {.family = nv4_family_at(index)};
+        nv4_spread spread = {(uint64_t)index, 4e8, 1, true, check_fit, &list};
+        for (int at = 0; nv4_target_name(at); at++) {
+            list.target = target_at(at);
+            nv4_spread_over(&spread, &coverage, &list.target);
+        }
+        nv4_text missing = {0};
+        cr_expect_eq(nv4_coverage_missing(&coverage, &missing), 0, "%s never allows%s", coverage.family->name,
+                     missing.data);
+        nv4_text_free(&missing);
+    }
+    cr_expect_eq(list.failures, 0);
+}

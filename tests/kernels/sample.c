@@ -1,0 +1,29 @@
+/* A few small cases of each family, in one plain process, for compute-sanitizer.
+ * Usage: nvfp4-sample [FAMILY...] */
+#include "spread.h"
+
+#include <stdio.h>
+#include <string.h>
+
+int main(int argc, char **argv)
+{
+    nv4_batch batch = {0};
+    const nv4_family *family;
+    for (int index = 0; (family = nv4_family_at(index)); index++) {
+        bool wanted = argc == 1;
+        for (int i = 1; i < argc; i++)
+            wanted |= strcmp(argv[i], family->name) == 0;
+        nv4_coverage coverage = {.family = family};
+        int before = batch.count;
+        const nv4_setting *setting;
+        /* A family with few operations makes up its share at the later settings. */
+        for (int at = 0; wanted && batch.count - before < 12 && (setting = nv4_setting_at(at)); at++)
+            nv4_batch_add_spread(&batch, setting, &coverage,
+                                 (nv4_spread){.state = (uint64_t)(index << 8 | at), .work = 2e6, .rounds = 1}, false);
+    }
+    if (batch.count == 0) {
+        fprintf(stderr, "nvfp4-sample: no such family runs on this device\n");
+        return 2;
+    }
+    return nv4_batch_run(&batch, "sample") == 0 ? 0 : 1;
+}
