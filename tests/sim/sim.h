@@ -2,6 +2,7 @@
  *
  * Whole programs need none of this: put the build's tests/sim folder on LD_LIBRARY_PATH. They can set
  *   NVFP4_SIM_DEVICES  "sm_90a" by default; "sm_90a,sm_80:8" is two devices, the second with 8 SMs; "none" is no device
+ *                      A device's name is "Simulated sm_80 (8 SMs)"
  *   NVFP4_SIM_SMS      the SMs of a device that states no count; 4 by default
  *   NVFP4_SIM_SEED     another order of warps
  *   NVFP4_SIM_QUIET    set to keep faults off stderr
@@ -52,6 +53,8 @@ typedef struct nv4_sim {
 
     /* Compiles so far by the stand-ins for nvJitLink and NVRTC. */
     long (*compiles)(void);
+    /* What cuDriverGetVersion gives; 13000 by default. */
+    void (*set_driver_version)(int version);
 } nv4_sim;
 
 /* Loads the simulated driver and compilers, so that a later dlopen of "libcuda.so.1", "libnvJitLink.so.13" or
