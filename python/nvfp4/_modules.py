@@ -34,7 +34,7 @@ class _Quantized(nn.Module):
                 return fn(tensor.view(_BITS[tensor.dtype])).view(tensor.dtype)
             return fn(tensor)
 
-        return super()._apply(keeping_bits, recurse)
+        return super()._apply(keeping_bits, recurse)  # type: ignore[no-untyped-call]
 
 
 class Linear(_Quantized):
