@@ -44,7 +44,7 @@ class Contest:
 
     def _search_humming(self, case: Case, stages: list[list[tuple[Any, str | None]]], until: float) -> list[Record]:
         """Varies one stage at a time, keeping the best so far for the other."""
-        trials = [
+        trials: list[Record] = [
             {"contender": "humming", "config": [kernel], "failure": fault}
             for options in stages
             for kernel, fault in options

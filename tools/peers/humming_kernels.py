@@ -161,7 +161,7 @@ def keep_cubins_in(folder: Path) -> None:
     """Humming's own cache is keyed on paths and file times, so it cannot move to another machine. This one can."""
     compile_afresh = Compiler.compile.__func__
 
-    def compile_or_reuse(compiler: Any, code: str, sm_version: str, kernel_expr: str, **options: Any) -> str:
+    def compile_or_reuse(compiler: Any, /, code: str, sm_version: str, kernel_expr: str, **options: Any) -> str:
         key = hashlib.sha256(repr((humming.__version__, sm_version, kernel_expr, code)).encode()).hexdigest()
         cubin = folder / f"{key[:32]}.cubin"
         if not cubin.exists():

@@ -88,7 +88,10 @@ class Contender:
         sums = inputs.new_zeros(rows, case.weight_rows)
         activated = inputs.new_empty(rows, case.n) if case.op == "moe" else output
         silu_and_multiply(sums, activated)  # compiles now, and not under a trial's time limit
-        steps = [self._stage(0, kernels[0], inputs, sums), lambda _: silu_and_multiply(sums, activated)]
+        steps: list[Callable[[int], None]] = [
+            self._stage(0, kernels[0], inputs, sums),
+            lambda _: silu_and_multiply(sums, activated),
+        ]
         if case.op == "moe":
             routed = inputs.new_zeros(len(inputs), case.topk, case.k)
             weights = [routing.weights.to(operands.dtype).unsqueeze(1) for routing in operands.routings]
