@@ -27,10 +27,11 @@ static void start_copy(warp *w, const instruction *in, uint32_t mask)
     }
 }
 
-static void land_lanes(warp *w, small_copy *copy, uint32_t lanes, uint32_t epoch)
+static void land_lanes(warp *w, small_copy *copy, uint32_t lanes)
 {
     FOR_LANES (lane, copy->lanes & lanes)
-        shared_write_lands((shared_place){w->block, copy->offset[lane]}, copy->bytes, w, epoch);
+        shared_write_lands((shared_place){w->block, copy->offset[lane]}, copy->bytes, w,
+                           copy->published[lane] ? copy->published[lane] : w->clock[w->id]);
     copy->lanes &= ~lanes;
 }
 
@@ -58,7 +59,7 @@ static void wait_group(warp *w, const instruction *in, uint32_t mask)
         uint32_t due = 0;
         FOR_LANES (lane, copy->lanes & mask)
             due |= (uint32_t)(w->copy_groups[lane] - copy->group[lane] > in->size) << lane;
-        land_lanes(w, copy, due, w->clock[w->id]);
+        land_lanes(w, copy, due);
     }
     forget_landed(w);
 }
@@ -67,10 +68,19 @@ static void land_arrival(mbarrier *barrier, const completion *arrival)
 {
     warp *w = arrival->issuer;
     for (size_t i = 0; i < w->copies.count && w->copies.items[i].sequence < arrival->sequence; i++)
-        land_lanes(w, &w->copies.items[i], arrival->lanes, arrival->epoch);
+        land_lanes(w, &w->copies.items[i], arrival->lanes);
     forget_landed(w);
     for (int left = __builtin_popcount(arrival->lanes); left; left--)
         mbarrier_adjust(w, barrier, -1, 0);
+}
+
+static void publish(warp *w, uint32_t lanes)
+{
+    for (size_t i = 0; i < w->copies.count; i++) {
+        uint32_t *published = w->copies.items[i].published;
+        for (uint32_t lane = 0; lane < LANES; lane++)
+            published[lane] = published[lane] || !(lanes >> lane & 1) ? published[lane] : w->clock[w->id];
+    }
 }
 
 /* `flags` is set for .noinc. */
@@ -84,6 +94,7 @@ static void arrive_when_landed(warp *w, const instruction *in, uint32_t mask)
         mbarrier *barrier = mbarrier_find(w, first, shared_locate(w, first, in->space, address));
         if (!in->flags)
             mbarrier_adjust(w, barrier, __builtin_popcount(alike), 0);
+        publish(w, alike);
         mbarrier_defer(w, barrier, (completion){.land = land_arrival, .sequence = w->copies_issued, .lanes = alike});
         mask &= ~alike;
     }

@@ -34,6 +34,7 @@ typedef struct small_copy {
     uint64_t sequence;
     uint32_t lanes, bytes;
     uint32_t offset[LANES], group[LANES];
+    uint32_t published[LANES]; /* the epoch of the first cp.async.mbarrier.arrive that follows it, or 0 */
 } small_copy;
 
 typedef struct bulk_store {
