@@ -220,11 +220,13 @@ static nvfp4_status settle_without_compiler(const planner *p)
 /* With no GPU, nobody knows which model will read the cache, so each one's winner goes in. */
 static nvfp4_status compile_shipped_winners(const planner *p, draft *d)
 {
-    for (int i = 0;; i++) {
+    enum { MAX_MODELS_OF_AN_ARCH = 32 };
+    for (int i = 0; i < MAX_MODELS_OF_AN_ARCH; i++) {
         nv4_choice choice;
         nvfp4_status status = nv4_choice_find_shipped(p->jit, i, &d->problem, &p->target, &choice);
-        if (status != NVFP4_OK)
-            return status == NVFP4_ERROR_CACHE_MISS ? NVFP4_OK : status;
+        if (status == NVFP4_ERROR_CACHE_MISS)
+            continue;
+        NV4_TRY(status);
         nv4_program *program = NULL;
         nv4_recipe_prepare(&d->problem, &p->target, &choice.variant, &d->recipe);
         status = nv4_program_create(p->jit, &d->recipe, NV4_LOAD_COMPILE, &program);
@@ -232,6 +234,7 @@ static nvfp4_status compile_shipped_winners(const planner *p, draft *d)
         if (status != NVFP4_OK && status != NVFP4_ERROR_NO_COMPILER)
             return status;
     }
+    return NVFP4_OK;
 }
 
 /* Lets any GPU of the architecture find these kernels, and spares the next plan the cost model. A
@@ -297,7 +300,8 @@ static nvfp4_status load_programs(const planner *p, const nvfp4_plan_options *op
         draft *d = &p->drafts[i];
         nvfp4_status status = d->source == MEASURED ? NVFP4_OK : choose_compilable(p, d);
         if (status != NVFP4_OK && p->plan->bucket_count > 1)
-            nv4_set_error("for calls of up to %" PRId64 " tokens: %s", d->bucket->max_tokens, nvfp4_last_error());
+            nv4_set_error("for calls with %s up to %" PRId64 ": %s", d->problem.op == NV4_OP_MOE ? "tokens" : "m",
+                          d->bucket->max_tokens, nvfp4_last_error());
         NV4_TRY(status);
     }
     nvfp4_status status = compile_missing(p);

@@ -66,8 +66,8 @@ static void expect_choice(const nv4_target *target, const char *pin, const char 
     cr_expect_str_eq(text, expected);
 }
 
-static void expect_refusal(const nvfp4_problem *problem, const nv4_target *target, const char *pin,
-                           nvfp4_status status, const char *words)
+static void expect_refusal(const nvfp4_problem *problem, const nv4_target *target, const char *pin, nvfp4_status status,
+                           const char *words)
 {
     nv4_variant variant;
     cr_expect_eq(nv4_variant_choose(problem, target, pin, &variant), status, "%s", pin ? pin : "no pin");
@@ -153,7 +153,8 @@ Test(variant, an_illegal_pin_is_blamed_on_its_own_knob)
 
 Test(variant, says_why_each_family_declines)
 {
-    expect_refusal(&roomy, &ampere, "family=staged", NVFP4_ERROR_UNSUPPORTED, "on sm_80; family staged: it needs sm_90a");
+    expect_refusal(&roomy, &ampere, "family=staged", NVFP4_ERROR_UNSUPPORTED,
+                   "on sm_80; family staged: it needs sm_90a");
     expect_refusal(&tight, &hopper, "family=staged", NVFP4_ERROR_UNSUPPORTED, "the second knob must fit K");
     const nvfp4_problem long_k = {.rows = 64, .k = 2048};
     expect_refusal(&long_k, &ampere, NULL, NVFP4_ERROR_UNSUPPORTED,
