@@ -72,17 +72,27 @@ static nvfp4_status ask(nv4_jit *jit, source from, const nvfp4_problem *problem,
     return choice->variant.family->unproven && !checked_on_this_model ? NVFP4_ERROR_CACHE_MISS : NVFP4_OK;
 }
 
+/* The best choice, whatever kernels the cache holds. */
+static nvfp4_status prefer(nv4_jit *jit, const nvfp4_problem *problem, const char *pin, nv4_choice *choice,
+                           source *from)
+{
+    for (*from = first_source(pin); *from < last_source(pin); ++*from) {
+        if (*from == UNTIMED)
+            continue;
+        nvfp4_status status = ask(jit, *from, problem, nv4_jit_target(jit), pin, choice);
+        if (status != NVFP4_ERROR_CACHE_MISS)
+            return status;
+    }
+    return ask(jit, *from, problem, nv4_jit_target(jit), pin, choice);
+}
+
 nvfp4_status nv4_context_choose(nvfp4_context *context, const nvfp4_problem *problem, const char *pin,
                                 nv4_choice *choice, nvfp4_origin *origin)
 {
-    nvfp4_status status = NVFP4_ERROR_CACHE_MISS;
-    for (source from = first_source(pin); status == NVFP4_ERROR_CACHE_MISS && from <= last_source(pin); from++) {
-        if (from == UNTIMED)
-            continue;
-        status = ask(context->jit, from, problem, nv4_jit_target(context->jit), pin, choice);
-        *origin = sources[from].origin;
-    }
-    return status;
+    source from;
+    NV4_TRY(prefer(context->jit, problem, pin, choice, &from));
+    *origin = sources[from].origin;
+    return NVFP4_OK;
 }
 
 /* The target as a context with no GPU sees it. False if that is the same, or there is none. */
@@ -161,9 +171,19 @@ static bool needs_nvrtc(const nv4_recipe *recipe)
     return false;
 }
 
+/* Loading it is left to the compile step, which passes over the other compiler's cubins. */
+static nvfp4_status choose_for_selected_compiler(const planner *p, draft *d)
+{
+    NV4_TRY(prefer(p->jit, &d->problem, p->pin, &d->choice, &d->source));
+    nv4_recipe_prepare(&d->problem, &p->target, &d->choice.variant, &d->recipe);
+    return NVFP4_OK;
+}
+
 /* NVRTC is looked for only once a kernel needs it, so a warm plan opens no compiler. */
 static nvfp4_status choose_compilable(const planner *p, draft *d)
 {
+    if (p->plan->context->compiler != NVFP4_COMPILER_AUTO)
+        return choose_for_selected_compiler(p, d);
     NV4_TRY(choose_best(p, d));
     if (d->bucket->program || !needs_nvrtc(&d->recipe) || nv4_jit_has_nvrtc(p->jit))
         return NVFP4_OK;
@@ -238,11 +258,11 @@ static nvfp4_status compile_shipped_winners(const planner *p, draft *d)
 }
 
 /* Lets any GPU of the architecture find these kernels, and spares the next plan the cost model. A
- * GPU's context that merely declines NVRTC must not hold other contexts to its narrower choice. */
+ * GPU's context that selects a compiler must not hold other contexts to its choice. */
 static nvfp4_status remember(const planner *p, draft *d)
 {
     bool has_gpu = p->plan->has_gpu;
-    if (p->pin || (has_gpu && (d->source != COST_MODEL || p->target.lacks_nvrtc)))
+    if (p->pin || (has_gpu && (d->source != COST_MODEL || p->plan->context->compiler != NVFP4_COMPILER_AUTO)))
         return NVFP4_OK;
     if (d->source != UNTIMED)
         NV4_TRY(nv4_choice_store(p->jit, &d->problem, &(nv4_choice){.variant = d->choice.variant}));

@@ -251,6 +251,16 @@ Test(choosing, selecting_nvjitlink_narrows_only_that_context)
     EXPECT_PLAN(PLAN(USUAL), "family=plain,width=4", COST_MODEL, 1);
 }
 
+Test(choosing, a_selected_compiler_is_not_served_the_others_cubin)
+{
+    EXPECT_PLAN(PLAN(.compiler = NVFP4_COMPILER_NVJITLINK, .pin = "width=1"), "family=plain,width=1", PINNED, 1);
+    EXPECT_PLAN(PLAN(.compiler = NVFP4_COMPILER_NVRTC, .pin = "width=1"), "family=plain,width=1", PINNED, 1);
+    compilers_looked_for = 0;
+    EXPECT_PLAN(PLAN(.compiler = NVFP4_COMPILER_NVRTC, .pin = "width=1"), "family=plain,width=1", PINNED, 0);
+    EXPECT_PLAN(PLAN(.pin = "width=1"), "family=plain,width=1", PINNED, 0);
+    cr_expect_eq(compilers_looked_for, 0);
+}
+
 Test(choosing, an_unproven_family_needs_a_pin_or_this_models_record)
 {
     ship("Another GPU", "family=novel,width=1");

@@ -30,4 +30,4 @@ test('api-threads', executable('threads', 'threads.c', dependencies: fixture_dep
 test('api-soak', executable('soak', 'soak.c', dependencies: fixture_dep),
   args: '100', depends: sim_libraries, suite: 'api', timeout: 180)
 test('examples', find_program('examples_test.sh'),
-  args: [sim_libraries[0], get_variable('example_programs', [])], depends: sim_libraries, suite: 'api')
+  args: [sim_libraries, get_variable('example_programs', [])], depends: sim_libraries, suite: 'api')
