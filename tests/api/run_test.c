@@ -83,7 +83,7 @@ static void expect_pointer_checked(const char *name, void *field, int alignment)
 
 static void expect_weights_checked(const char *prefix, nv4_weights *weights)
 {
-    char name[32];
+    char name[64];
     snprintf(name, sizeof name, "%sweights", prefix);
     expect_pointer_checked(name, &weights->values, 16);
     snprintf(name, sizeof name, "%sscales", *prefix ? prefix : "weight_");
