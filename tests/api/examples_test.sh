@@ -1,5 +1,5 @@
 #!/bin/sh
-# Runs the examples on the simulated GPU. usage: examples_test.sh SIMULATED_DRIVER GEMV MOE_GRAPH
+# Runs the examples on the simulated GPU. usage: examples_test.sh FILE_BESIDE_THE_SIMULATOR GEMV MOE_GRAPH
 set -eu
 [ $# -eq 3 ] || { echo "skipped: the examples were not built"; exit 77; }
 gemv=$(realpath "$2")
