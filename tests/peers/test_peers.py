@@ -118,7 +118,9 @@ class ReportTest(unittest.TestCase):
 
     def test_a_target_is_not_met_on_part_of_a_suite(self):
         text = self.markdown(run_of(WIN, not_run=[{"suite": "gemm", "problem": LOSS[0]}]))
-        self.assertIn("only 1 of 2 shapes measured", text)
+        self.assertIn("only 1 of 2 shapes fully measured", text)
+        text = self.markdown(run_of(WIN, (LOSS[0], {"nvfp4": 1, "cublas": 50})))
+        self.assertIn("only 1 of 2 shapes fully measured", text)
 
     def test_a_later_run_replaces_whole_rows(self):
         rows = report.read_rows([run_of(LOSS), run_of((LOSS[0], {"nvfp4": 10}))], [], MARLIN)

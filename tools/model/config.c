@@ -32,13 +32,12 @@ static const struct {
 /* The first of the keys that is not null. A multimodal model's language section comes before the top level. */
 static json_object *find(json_object *root, const char *const *keys, const char **found_key)
 {
-    json_object *sections[] = {nv4_json_member(root, "text_config", json_type_object),
-                               nv4_json_member(root, "llm_config", json_type_object),
-                               nv4_json_member(root, "language_config", json_type_object), root};
-    for (int i = 0; i < NV4_COUNT(sections); i++) {
+    static const char *const sections[] = {"text_config", "llm_config", "language_config"};
+    for (int i = 0; i <= NV4_COUNT(sections); i++) {
+        json_object *section = i < NV4_COUNT(sections) ? nv4_json_member(root, sections[i], json_type_object) : root;
         for (const char *const *key = keys; *key; key++) {
             json_object *value = NULL;
-            if (json_object_object_get_ex(sections[i], *key, &value) && value) {
+            if (json_object_object_get_ex(section, *key, &value) && value) {
                 if (found_key)
                     *found_key = *key;
                 return value;

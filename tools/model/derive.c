@@ -155,8 +155,6 @@ static const char *moe_obstacle(const layer_group *group, mlp_input input)
         if (layer->rows != like->rows || layer->k != like->k)
             return "the experts differ in shape";
     }
-    if (!input.layer || !down)
-        return "the experts' projections are not named as gate, up and down";
     if (down->rows != input.layer->k || down->k * (input.layer->role == NV4_ROLE_GATE_UP ? 2 : 1) != input.layer->rows)
         return "the experts' up and down projections do not fit each other";
     return NULL;
@@ -180,6 +178,9 @@ static nvfp4_status count_experts(deriver *self, const layer_group *group, int64
 static nvfp4_status add_moe(deriver *self, const layer_group *group)
 {
     mlp_input input = find_mlp_input(group);
+    if (!input.layer || !group->by_role[NV4_ROLE_DOWN])
+        return nv4_findings_add(&self->findings, NV4_FINDING_SKIPPED, group->name,
+                                "the experts lack a matching gate and up, or a down projection, in NVFP4");
     const char *obstacle = moe_obstacle(group, input);
     if (obstacle)
         return nv4_findings_add(&self->findings, NV4_FINDING_SKIPPED, group->name, "%s", obstacle);

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from html import escape
 from itertools import groupby
 
-WIDTH, LEFT, RIGHT, TOP = 820, 400, 24, 84
+WIDTH, LEFT, RIGHT, TOP = 860, 440, 24, 84
 LINE, SUITE_GAP, VALUE_ROOM = 17, 12, 1.12
 WIN, LOSS, INK, FAINT, GRID = "#2b7bba", "#d9772b", "#1f2328", "#59636e", "#e4e7eb"
 TICKS = (0.125, 0.25, 0.5, 0.75, 1, 1.25, 1.5, 2, 3, 4, 8)

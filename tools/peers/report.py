@@ -74,12 +74,8 @@ def _ratio(value: float | None) -> str:
     return "" if value is None else f"{value:.2f}"
 
 
-def _speedups(rows: list[Row], against: str) -> list[float]:
-    return [speedup for row in rows if (speedup := row.speedup(against))]
-
-
 def _mean_speedup(rows: list[Row], against: str) -> float | None:
-    speedups = _speedups(rows, against)
+    speedups = [speedup for row in rows if (speedup := row.speedup(against))]
     return statistics.geometric_mean(speedups) if speedups else None
 
 
@@ -106,12 +102,15 @@ def suite_table(rows: list[Row]) -> str:
 def target_line(rows: list[Row], target: Target) -> list[str]:
     against = NAMES[target.against] if target.against in PEERS else f"the {target.against}"
     wording = f"{target.factor:.2f} x faster than" if target.faster else f"at most {target.factor:.2f} x the time of"
-    speedup, count = _mean_speedup(rows, target.against), len(_speedups(rows, target.against))
+    speedup = _mean_speedup(rows, target.against)
+    # A peer that has no time on a shape might have been the best.
+    needed = {"nvfp4", "cublas", "humming"} if target.against == "best peer" else {"nvfp4", target.against}
+    count = sum(needed <= row.us.keys() for row in rows)
     reached = speedup if target.faster else _inverse(speedup)
     if reached is None:
         verdict = "not measured"
     elif count < len(rows):
-        verdict = f"only {count} of {len(rows)} shapes measured"
+        verdict = f"only {count} of {len(rows)} shapes fully measured"
     else:
         verdict = "met" if (reached >= target.factor if target.faster else reached <= target.factor) else "**missed**"
     return [f"`{rows[0].suite}`", f"{wording} {against}", verdict, _ratio(reached)]
