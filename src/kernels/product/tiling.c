@@ -101,11 +101,11 @@ static void lay_out_shared(const nv4_product *product, const nv4_tiling *tiling,
 
     /* A cluster's block has one tile, so its sums can take the place of the stages. */
     int ring_bytes = tiling->stages * geometry->stage_bytes;
-    int reduce_bytes =
-        tiling->k_warps * geometry->cluster > 1 ? tiling->k_warps * tiling->tile * tiling->tokens * 4 : 0;
+    int held_tokens = (int)nv4_round_up(tiling->tokens, (int64_t)8 * geometry->cluster);
+    int reduce_bytes = tiling->k_warps * geometry->cluster > 1 ? tiling->k_warps * tiling->tile * held_tokens * 4 : 0;
     geometry->reduce_at = geometry->cluster > 1 ? 0 : ring_bytes;
     geometry->barriers_at = (int)nv4_max(ring_bytes, geometry->reduce_at + reduce_bytes);
-    geometry->shared_bytes = geometry->barriers_at + 16 * tiling->stages;
+    geometry->shared_bytes = geometry->barriers_at + 8 * (2 * tiling->stages + 1);
 }
 
 /* Each quarter of an SM has its own registers, and takes every fourth warp. */

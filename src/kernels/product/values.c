@@ -64,6 +64,7 @@ static void set_tiling_values(const nv4_tiling *tiling, const nv4_geometry *geom
     nv4_set_number(values, "reduce_at", geometry->reduce_at);
     nv4_set_number(values, "barriers_at", geometry->barriers_at);
     nv4_set_number(values, "consumer_registers", geometry->consumer_registers);
+    nv4_set_number(values, "drains", geometry->narrowest < tiling->tokens);
     nv4_set_number(values, "producer_registers", NV4_PRODUCER_REGISTERS);
     nv4_set_number(values, "counter_bytes", NV4_COUNTER_BYTES);
     nv4_set_number(values, "prefetch_bytes", 128);
