@@ -169,3 +169,10 @@ nvfp4_status nv4_program_launch(const nv4_program *program, const nv4_launch *la
     NV4_TRY(start(program, stream, &launcher));
     return launch_kernel(&launcher.base, launch);
 }
+
+nvfp4_status nv4_program_encode(const nv4_program *program, const nv4_tensor_view *view, nv4_tensor_map *map)
+{
+    stream_launcher launcher;
+    NV4_TRY(start(program, NULL, &launcher));
+    return encode_map(&launcher.base, view, map);
+}

@@ -44,5 +44,6 @@ CUfunction nv4_program_function(const nv4_program *program, int kernel);
  * another context's default stream is refused. With no GPU: NVFP4_ERROR_NO_DEVICE. */
 nvfp4_status nv4_program_run(const nv4_program *program, const nv4_call *call, nvfp4_stream stream);
 nvfp4_status nv4_program_launch(const nv4_program *program, const nv4_launch *launch, nvfp4_stream stream);
+nvfp4_status nv4_program_encode(const nv4_program *program, const nv4_tensor_view *view, nv4_tensor_map *map);
 
 #endif

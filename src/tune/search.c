@@ -7,6 +7,8 @@
 #include <math.h>
 #include <stdlib.h>
 
+enum { CHECKS_PER_PIN = 3 };
+
 static const double FINALS_SHARE = 0.3;  /* of the budget, at most */
 static const double ROAMING_SHARE = 0.4; /* after this much, the search ends when the leaders have no new neighbours */
 static const double FINALIST_MARGIN = 1.06;
@@ -184,9 +186,7 @@ static int finalists_per_pin(const searcher *s)
 
 static double seconds_left(const searcher *s)
 {
-    if (s->search->check_only)
-        return 0;
-    if (s->search->exhaustive)
+    if (s->search->exhaustive || s->search->check_only)
         return HUGE_VAL;
     int finalists = finalists_per_pin(s) * s->search->pin_count + s->search->with_untuned;
     return s->start + s->search->budget_seconds - finalists * finalist_seconds(s) - nv4_seconds();
@@ -199,6 +199,8 @@ static nvfp4_status keep_builders_busy(searcher *s)
         NV4_TRY(try_entry(s, entry));
     int width = nv4_builders_width(s->builders);
     while (s->building <= width + width / 4 && seconds_left(s) > s->compile_seconds) {
+        if (s->search->check_only && s->explorer.picked >= CHECKS_PER_PIN * s->search->pin_count)
+            break;
         bool roam = nv4_seconds() - s->start < ROAMING_SHARE * s->search->budget_seconds;
         int entry = nv4_explorer_propose(&s->explorer, roam);
         if (entry == NV4_NO_ENTRY)
@@ -304,12 +306,10 @@ static nvfp4_status hold_finals(searcher *s, nv4_entrant **finalists)
         return NVFP4_OK;
     NV4_TRY(add_untuned(s, finalists, &count));
     NV4_TRY(check_not_stopped(s));
-    if (!s->search->check_only)
-        NV4_TRY(nv4_entrants_time(finalists, count));
+    NV4_TRY(nv4_entrants_time(finalists, count));
     for (int i = 0; i < count; i++) {
         finalists[i]->is_finalist = true;
-        if (!s->search->check_only)
-            NV4_TRY(announce(s, finalists[i]));
+        NV4_TRY(announce(s, finalists[i]));
     }
     return NVFP4_OK;
 }
@@ -344,8 +344,7 @@ static nvfp4_status declare_winners(const searcher *s, nv4_tune_result *results)
             continue;
         results[pin].variant = winner->trial.candidate.variant;
         results[pin].us = winner->trial.us;
-        if (!s->search->check_only)
-            nv4_program_keep(winner->program);
+        nv4_program_keep(winner->program);
         any = true;
     }
     return any ? NVFP4_OK : fail_without_winner(s);
@@ -383,6 +382,8 @@ static nvfp4_status search_with(searcher *s, nv4_tune_result *results)
     NV4_TRY(nv4_workload_create(s->rig, s->search->problem, &s->workload));
 
     NV4_TRY(screen_all(s));
+    if (s->search->check_only)
+        return NVFP4_OK;
     NV4_TRY(hold_finals(s, s->entrants + s->explorer.entry_count));
     return declare_winners(s, results);
 }
@@ -391,7 +392,7 @@ nvfp4_status nv4_search_run(nv4_rig *rig, const nv4_search *search, nv4_tune_res
 {
     searcher s = {.search = search, .rig = rig, .untuned = NV4_NO_ENTRY, .start = nv4_seconds()};
     s.target = nv4_search_target(rig->jit);
-    s.explorer.exhaustive = search->exhaustive;
+    s.explorer.exhaustive = search->exhaustive || search->check_only;
     nvfp4_status status = search_with(&s, results);
 
     rig->driver->cuStreamSynchronize(rig->stream);

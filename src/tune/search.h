@@ -29,7 +29,7 @@ typedef struct nv4_search {
     bool exhaustive;          /* every variant, with no budget */
     bool unproven;            /* set only where a fault or a hang does no harm */
     bool with_untuned;        /* time the cost model's choice too, whatever the pins */
-    bool check_only;          /* one right variant for each pin, and no timing */
+    bool check_only;          /* only check a few variants of each pin and report them; there are no results */
     const nv4_trial *history; /* of a search that crashed, which is taken up again */
     int history_count;
 

@@ -158,11 +158,16 @@ static float unit_scale(int64_t k)
     return ldexpf(1, -1 - ilogb(sqrt((double)k)));
 }
 
-static nvfp4_status fill_words(nv4_workload *workload, nv4_buffer buffer, uint64_t seed, pattern bits)
+static nvfp4_status fill_words(nv4_rig *rig, nv4_buffer buffer, uint64_t seed, pattern bits)
 {
     int64_t words = (int64_t)buffer.bytes / 4;
-    return nv4_rig_for_each(workload->rig, NV4_RIG_FILL, words,
+    return nv4_rig_for_each(rig, NV4_RIG_FILL, words,
                             &(nv4_slots){{buffer.address, words, seed, bits.keep, bits.force, bits.nonzero}});
+}
+
+nvfp4_status nv4_fill_signed(nv4_rig *rig, nv4_buffer buffer, nvfp4_type type)
+{
+    return fill_words(rig, buffer, 0, SIGNED[type]);
 }
 
 static nvfp4_status fill_factors(nv4_workload *workload)
@@ -172,7 +177,7 @@ static nvfp4_status fill_factors(nv4_workload *workload)
         size_t bytes = 4 * (size_t)problem->experts;
         nv4_buffer factors = {nv4_workload_address(workload, NV4_REGION_FACTORS, 0, 0) + i * bytes, bytes};
         float least = i < 2 ? unit_scale(problem->k) / 2 : unit_scale(problem->rows) / 8;
-        NV4_TRY(fill_words(workload, factors, NV4_REGIONS + i, (pattern){0x007FFFFF, nv4_float_slot(least), 0}));
+        NV4_TRY(fill_words(workload->rig, factors, NV4_REGIONS + i, (pattern){0x007FFFFF, nv4_float_slot(least), 0}));
     }
     return NVFP4_OK;
 }
@@ -190,7 +195,8 @@ nvfp4_status nv4_workload_fill(nv4_workload *workload)
     };
     for (nv4_region region = 0; region < NV4_REGIONS; region++)
         if (patterns[region].keep)
-            NV4_TRY(fill_words(workload, nv4_workload_span(workload, region, region), region + 1, patterns[region]));
+            NV4_TRY(
+                fill_words(workload->rig, nv4_workload_span(workload, region, region), region + 1, patterns[region]));
     NV4_TRY(fill_factors(workload));
     double experts_hit = 1;
     if (problem->experts)

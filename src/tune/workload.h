@@ -29,6 +29,9 @@ void nv4_workload_destroy(nv4_workload *workload); /* NULL is fine */
 /* Writes the operands and the expected output again, after a kernel that may have damaged them. */
 nvfp4_status nv4_workload_fill(nv4_workload *workload);
 
+/* Random numbers of either sign, and none zero. */
+nvfp4_status nv4_fill_signed(nv4_rig *rig, nv4_buffer buffer, nvfp4_type type);
+
 /* 0 if the part has no such buffer. */
 CUdeviceptr nv4_workload_address(const nv4_workload *workload, nv4_region region, int part, int call);
 

@@ -1,0 +1,156 @@
+#include "api/internal.h"
+#include "bench/measure.h"
+#include "bench/peak.h"
+#include "cli/output.h"
+
+const char nv4_tool_name[] = "nvfp4-bench";
+
+static const char SUMMARY[] =
+    "Checks each problem against a reference and times it through the public API, beside its floor: the\n"
+    "larger of the time to read its weights and the time of its flops. It never tunes; nvfp4-tune does.";
+
+static const char EXAMPLES[] = "  nvfp4-bench --suite contest\n"
+                               "  nvfp4-bench gemm:m=16,n=4096,k=4096,input=bf16 --overheads --json\n";
+
+typedef struct settings {
+    nv4_options shared;
+    bool cache_only, overheads;
+    double peak_tflops;
+} settings;
+
+static nvfp4_status prepare(settings *s, int argc, char **argv)
+{
+    const nv4_flag flags[] = {
+        {.help = "Measuring:"},
+        {"--variant", "PIN", "Time this variant: tile=8,unroll=2", .list = &s->shared.variants},
+        {"--family", "NAME", "Time this family's untuned choice", .text = &s->shared.family},
+        {"--cache-only", NULL, "Never compile a problem's kernels; a miss is a failure", .is_set = &s->cache_only},
+        {"--overheads", NULL, "Also time a cold plan, a warm plan, and a run call on the host",
+         .is_set = &s->overheads},
+        {"--peak-tflops", "RATE",
+         "The dense fp16 rate for floors. Default: measured with cuBLAS\nif it is installed, else a stated rate",
+         .measure = &s->peak_tflops},
+        {0},
+    };
+    NV4_TRY(nv4_options_parse(&s->shared, SUMMARY, flags, EXAMPLES, argc, argv));
+    if (s->shared.variants.count > 1)
+        return nv4_fail(NVFP4_ERROR_INVALID_ARGUMENT, "--variant is given %d times; to compare several, use nvfp4-tune",
+                        s->shared.variants.count);
+    if (s->cache_only && s->overheads)
+        return nv4_fail(NVFP4_ERROR_INVALID_ARGUMENT, "--overheads compiles, to time a cold plan; drop --cache-only");
+    return nv4_options_resolve(&s->shared, true);
+}
+
+/* Lists a result for each exact problem, if `items` is not NULL. Returns how many, or -1. */
+static int list_results(const nv4_options *options, nv4_result *items)
+{
+    int count = 0;
+    for (int i = 0; i < options->problems.count; i++) {
+        nvfp4_problem problem;
+        nv4_problems_get(&options->problems, i, &problem);
+        if (problem.tokens == 0) {
+            nv4_say("%s has no tokens, so there is nothing to time", options->problems.items[i].text);
+            return -1;
+        }
+        int64_t tokens[NV4_MAX_BUCKETS];
+        int buckets = nv4_problem_buckets(&problem, tokens);
+        for (int bucket = 0; bucket < buckets && items; bucket++)
+            items[count + bucket] = (nv4_result){.problem = i, .tokens = tokens[bucket]};
+        count += buckets;
+    }
+    return count;
+}
+
+static void fail_current(const nv4_bench *bench, const char *why)
+{
+    nv4_result *result = &bench->results->items[bench->results->done];
+    snprintf(result->failure, sizeof result->failure, "%s", why);
+    nv4_say("%s: %s", bench->options->problems.items[result->problem].text, why);
+    bench->results->done++;
+}
+
+static nvfp4_status measure_all(nv4_bench *bench)
+{
+    nv4_results *results = bench->results;
+    NV4_TRY(nvfp4_context_create(&bench->options->context, &bench->context));
+    NV4_TRY(nv4_options_check(bench->options, bench->context, bench->options->variants.count == 0));
+    nv4_jit *jit = nv4_context_jit(bench->context);
+    snprintf(results->gpu, sizeof results->gpu, "%s", nv4_jit_device(jit)->name);
+    if (results->peak.tflops == 0)
+        results->peak.tflops = nv4_stated_tflops(nv4_jit_target(jit));
+
+    while (results->done < results->count) {
+        if (bench->watchdog->interrupted)
+            return NVFP4_ERROR_INTERRUPTED;
+        nv4_result *result = &results->items[results->done];
+        nv4_progress("[%d/%d] %s", results->done + 1, results->count,
+                     bench->options->problems.items[result->problem].text);
+        nvfp4_status status = nv4_bench_measure(bench, result);
+        if (status == NVFP4_ERROR_NO_COMPILER)
+            return status;
+        if (status == NVFP4_OK) {
+            results->done++;
+            continue;
+        }
+        fail_current(bench, nvfp4_last_error());
+        if (bench->rig && results->done < results->count && nv4_rig_wait(bench->rig) != NVFP4_OK)
+            nv4_worker_restart();
+    }
+    return NVFP4_OK;
+}
+
+static int work(void *user)
+{
+    nv4_bench *bench = user;
+    int exit_status = nv4_exit_status(measure_all(bench));
+    nv4_rig_destroy(bench->rig);
+    nvfp4_context_destroy(bench->context);
+    return exit_status;
+}
+
+static bool recover(void *user, const char *why)
+{
+    const nv4_bench *bench = user;
+    bool was_measuring = bench->results->gpu[0] && bench->results->done < bench->results->count;
+    if (was_measuring)
+        fail_current(bench, why);
+    else
+        nv4_say("the work stopped: %s", why);
+    return was_measuring;
+}
+
+static int benchmark(const settings *s)
+{
+    int count = list_results(&s->shared, NULL);
+    if (count < 0)
+        return NV4_EXIT_USAGE;
+    size_t bytes = sizeof(nv4_results) + (size_t)count * sizeof(nv4_result);
+    nv4_results *results = nv4_shared_create(bytes);
+    results->count = list_results(&s->shared, results->items);
+    results->with_overheads = s->overheads;
+    if (s->peak_tflops > 0)
+        results->peak = (nv4_peak){s->peak_tflops, NV4_PEAK_GIVEN, true};
+    nv4_bench bench = {.options = &s->shared,
+                       .effort = s->cache_only ? NVFP4_EFFORT_CACHE_ONLY : NVFP4_EFFORT_ESTIMATE,
+                       .watchdog = nv4_shared_create(sizeof(nv4_watchdog)),
+                       .results = results};
+
+    int exit_status = nv4_worker_run(&(nv4_worker){bench.watchdog, s->shared.time_limit, &bench, work, recover});
+    if (results->done > 0 || exit_status == NV4_EXIT_OK)
+        nv4_results_print(&s->shared, results);
+    for (int i = 0; i < results->done && exit_status == NV4_EXIT_OK; i++)
+        if (results->items[i].failure[0])
+            exit_status = NV4_EXIT_FAILED;
+    nv4_shared_destroy(bench.watchdog, sizeof(nv4_watchdog));
+    nv4_shared_destroy(results, bytes);
+    return exit_status;
+}
+
+int main(int argc, char **argv)
+{
+    settings s = {0};
+    nvfp4_status status = prepare(&s, argc, argv);
+    int exit_status = status == NVFP4_OK ? benchmark(&s) : nv4_exit_status(status);
+    nv4_options_free(&s.shared);
+    return nv4_close_output(exit_status);
+}

@@ -1,0 +1,143 @@
+#include "bench/measure.h"
+
+#include "api/internal.h"
+#include "bench/overheads.h"
+#include "bench/peak.h"
+#include "tune/timing.h"
+
+#include <math.h>
+#include <stdio.h>
+
+/* In a longer pass, what a rival left in L2 is too little to matter. */
+static const double SHORT_PASS_US = 10000;
+
+typedef struct subject {
+    const nvfp4_plan *plan;
+    int choice;
+    nv4_workload *workload;
+} subject;
+
+static nv4_public_call public_call(const subject *s, const nv4_call *call)
+{
+    return (nv4_public_call){s->plan, &s->workload->problem, call, nvfp4_plan_workspace_size(s->plan),
+                             s->workload->rig->stream};
+}
+
+static nvfp4_status run(void *user, int index)
+{
+    const subject *s = user;
+    nv4_call call = nv4_workload_call(s->workload, index);
+    nv4_public_call arguments = public_call(s, &call);
+    return nv4_public_call_run(&arguments);
+}
+
+static nv4_target target_of(const nv4_bench *bench)
+{
+    return *nv4_jit_target(nv4_context_jit(bench->context));
+}
+
+static bool may_need_peak(const nv4_bench *bench)
+{
+    for (int i = 0; i < bench->results->count; i++) {
+        nvfp4_problem problem;
+        nv4_result_problem(bench->options, &bench->results->items[i], &problem);
+        nv4_work work = nv4_work_of(&problem, nv4_expected_experts(&problem));
+        if (work.flops[0] / bench->results->peak.tflops / 1e6 > 0.5 * work.bytes[0] / target_of(bench).bytes_per_us)
+            return true;
+    }
+    return false;
+}
+
+static void settle_peak(nv4_bench *bench)
+{
+    nv4_peak *peak = &bench->results->peak;
+    if (peak->settled)
+        return;
+    peak->settled = true;
+    double measured = may_need_peak(bench) ? nv4_measure_tflops(bench->rig) : 0;
+    if (measured > 0)
+        *peak = (nv4_peak){measured, NV4_PEAK_CUBLAS, true};
+}
+
+static nvfp4_status time_beside_floor(const nv4_bench *bench, subject *s, nv4_result *result)
+{
+    nv4_workload *workload = s->workload;
+    nv4_contender contenders[1 + NV4_MAX_STAGES] = {{.run = run, .user = s, .calls = workload->calls}};
+    nv4_reader readers[NV4_MAX_STAGES];
+    const nv4_work *work = &workload->work;
+    double flops_per_us = 1e6 * bench->results->peak.tflops;
+    double least_us = fmax(work->bytes[0] / target_of(bench).bytes_per_us, work->flops[0] / flops_per_us);
+    int stages = 0;
+    for (; stages < NV4_MAX_STAGES && work->bytes[stages] > 0; stages++)
+        NV4_TRY(nv4_reader_choose(workload, work->bytes[stages], &readers[stages], &contenders[1 + stages]));
+    for (int i = 0; i <= stages; i++)
+        contenders[i].rewarms = least_us * workload->calls < SHORT_PASS_US;
+    NV4_TRY(nv4_time(workload, contenders, 1 + stages, NV4_FULL_REPLAYS));
+    result->us = contenders[0].median_us;
+    for (int i = 0; i < stages; i++)
+        result->floor_us += fmax(contenders[1 + i].median_us, work->flops[i] / flops_per_us);
+    return NVFP4_OK;
+}
+
+static nvfp4_status check_and_time(nv4_bench *bench, subject *s, nv4_result *result)
+{
+    nv4_rig *rig = bench->rig;
+    size_t workspace_bytes = nvfp4_plan_workspace_size(s->plan);
+    NV4_TRY(nv4_rig_reserve(rig, &rig->workspace, workspace_bytes));
+    double start = nv4_seconds();
+    nv4_watchdog_arm(bench->watchdog, s->workload->work.flops[0] / (1e12 * bench->results->peak.tflops));
+    NV4_TRY(nv4_check(s->workload, workspace_bytes, run, s, &result->error));
+    double call_seconds = nv4_seconds() - start;
+
+    nv4_watchdog_arm(bench->watchdog, 4 * NV4_FULL_REPLAYS * s->workload->calls * call_seconds);
+    if (bench->results->with_overheads) {
+        nv4_call call = nv4_workload_call(s->workload, 0);
+        nv4_public_call arguments = public_call(s, &call);
+        NV4_TRY(nv4_measure_host_time(rig, &arguments, s->choice, &result->overheads));
+    }
+    return time_beside_floor(bench, s, result);
+}
+
+static nvfp4_status measure_plan(nv4_bench *bench, const nvfp4_plan *plan, nv4_result *result)
+{
+    subject s = {.plan = plan};
+    nvfp4_choice_info choice;
+    nvfp4_choice_info_init(&choice);
+    for (;; s.choice++) {
+        NV4_TRY(nvfp4_plan_get_choice(plan, s.choice, &choice));
+        if (choice.max_m >= result->tokens || s.choice == nvfp4_plan_choice_count(plan) - 1)
+            break;
+    }
+    snprintf(result->variant, sizeof result->variant, "%s", choice.variant);
+    result->origin = choice.origin;
+
+    if (!bench->rig)
+        NV4_TRY(nv4_rig_create(nv4_context_jit(bench->context), &bench->rig));
+    settle_peak(bench);
+    nvfp4_problem exact;
+    nv4_result_problem(bench->options, result, &exact);
+    NV4_TRY(nv4_workload_create(bench->rig, &exact, &s.workload));
+    nvfp4_status status = check_and_time(bench, &s, result);
+    nv4_watchdog_arm(bench->watchdog, -1);
+    nv4_workload_destroy(s.workload);
+    return status;
+}
+
+nvfp4_status nv4_bench_measure(nv4_bench *bench, nv4_result *result)
+{
+    nvfp4_problem problem;
+    if (bench->results->with_overheads) {
+        nv4_result_problem(bench->options, result, &problem);
+        NV4_TRY(nv4_measure_planning(bench->options, &problem, &result->overheads));
+    }
+    nv4_problems_get(&bench->options->problems, result->problem, &problem);
+    nvfp4_plan_options options;
+    nvfp4_plan_options_init(&options);
+    options.variant = bench->options->pins[0];
+    options.effort = bench->effort;
+    nvfp4_plan *plan;
+    NV4_TRY(nvfp4_plan_create(bench->context, &problem, &options, &plan));
+    nvfp4_status status = measure_plan(bench, plan, result);
+    nvfp4_plan_destroy(plan);
+    return status;
+}

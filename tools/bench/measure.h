@@ -1,0 +1,20 @@
+/* Checks and times one exact problem through the public API, in turns with its floor. */
+#ifndef NV4_BENCH_MEASURE_H
+#define NV4_BENCH_MEASURE_H
+
+#include "bench/results.h"
+#include "cli/worker.h"
+#include "tune/rig.h"
+
+typedef struct nv4_bench {
+    const nv4_options *options;
+    nvfp4_effort effort;
+    nv4_watchdog *watchdog;
+    nv4_results *results;
+    nvfp4_context *context;
+    nv4_rig *rig; /* made when first needed */
+} nv4_bench;
+
+nvfp4_status nv4_bench_measure(nv4_bench *bench, nv4_result *result);
+
+#endif

@@ -1,0 +1,276 @@
+/* Filling a cache: by tuning on a GPU, or by compiling for a named target. */
+#include "api/internal.h"
+#include "cli/output.h"
+#include "tuner/ledger.h"
+#include "tuner/rows.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+/* In shared memory. */
+typedef struct progress {
+    bool started; /* the input was good */
+    int problem, shape;
+    nv4_row rows[];
+} progress;
+
+typedef struct filler {
+    const nv4_settings *settings;
+    const nv4_options *options;
+    nv4_ledger *ledger;
+    progress *at;
+    /* Each child's own. */
+    nvfp4_context *context;
+    nv4_jit *jit;
+    nv4_rig *rig;
+} filler;
+
+static nv4_row *row_for(const filler *f, int pin)
+{
+    return &f->at->rows[f->at->problem * f->options->pin_count + pin];
+}
+
+static uint64_t compiles(const filler *f)
+{
+    return nv4_jit_get_counters(f->jit).compiles;
+}
+
+/* Trouble with one problem is noted, and the others go on. Anything else ends the run. */
+static nvfp4_status fail_row(const filler *f, int pin, nvfp4_status status)
+{
+    if (status == NVFP4_ERROR_INTERRUPTED || status == NVFP4_ERROR_NO_COMPILER)
+        return status;
+    nv4_row *row = row_for(f, pin);
+    nv4_say("%s: %s", f->options->problems.items[f->at->problem].text, nvfp4_last_error());
+    snprintf(row->failure, sizeof row->failure, "%s", nvfp4_last_error());
+    return NVFP4_OK;
+}
+
+/* ---- Tuning one shape ------------------------------------------------------------------------- */
+
+/* A lone --variant is one variant. Several, like none, are searches. */
+static bool pins_one_variant(const filler *f)
+{
+    return f->options->variants.count == 1 && !f->settings->exhaustive;
+}
+
+/* A search within one family replaces only what it has beaten. */
+static bool deserves_record(const filler *f, const nvfp4_problem *shape, const nv4_tune_result *result)
+{
+    if (f->options->variants.count || !f->options->family)
+        return f->options->variants.count == 0;
+    nv4_choice known;
+    nvfp4_origin origin;
+    if (nv4_context_choose(f->context, shape, NULL, &known, &origin) == NVFP4_OK && known.microseconds > 0 &&
+        known.microseconds < result->us)
+        return false;
+    return result->untuned_us == 0 || result->us <= result->untuned_us;
+}
+
+static nvfp4_status take_result(const filler *f, const nvfp4_problem *shape, int pin, const nv4_tune_result *result)
+{
+    if (!result->variant.family)
+        return nv4_fail(NVFP4_ERROR_WRONG_RESULT, "no variant of \"%s\" passed the check", f->options->pins[pin]);
+    bool records = deserves_record(f, shape, result);
+    if (records)
+        NV4_TRY(nv4_choice_store(f->jit, shape, &(nv4_choice){result->variant, result->us}));
+    nv4_shape_result *entry = &row_for(f, pin)->shapes[f->at->shape];
+    nv4_variant_format(&result->variant, entry->variant);
+    entry->us = result->us;
+    entry->untuned_us = result->untuned_us;
+    entry->status = records ? NV4_ROW_TUNED : NV4_ROW_TIMED;
+    return NVFP4_OK;
+}
+
+/* The pins that a shape can take, and which of the command line's each is. */
+typedef struct pin_list {
+    const char **texts;
+    int *numbers;
+    nv4_tune_result *results;
+    int count;
+    char whole[NV4_VARIANT_TEXT_CAPACITY];
+} pin_list;
+
+static nvfp4_status list_pins(const filler *f, const nvfp4_problem *shape, pin_list *pins)
+{
+    for (int i = 0; i < f->options->pin_count; i++) {
+        const char *pin = f->options->pins[i];
+        nv4_choice choice;
+        nvfp4_origin origin;
+        nvfp4_status status = nv4_context_choose(f->context, shape, pin, &choice, &origin);
+        if (status != NVFP4_OK) {
+            NV4_TRY(fail_row(f, i, status));
+            continue;
+        }
+        nv4_variant_format(&choice.variant, pins->whole);
+        if (origin == NVFP4_ORIGIN_STORED_RECORD && !pin && !f->settings->force && !f->settings->exhaustive) {
+            nv4_shape_result *entry = &row_for(f, i)->shapes[f->at->shape];
+            *entry = (nv4_shape_result){.status = NV4_ROW_SKIPPED, .us = choice.microseconds};
+            memcpy(entry->variant, pins->whole, sizeof entry->variant);
+            continue;
+        }
+        pins->texts[pins->count] = pins_one_variant(f) ? pins->whole : pin;
+        pins->numbers[pins->count++] = i;
+    }
+    return NVFP4_OK;
+}
+
+static int count_wrong(const nv4_ledger *ledger)
+{
+    int count = 0;
+    for (int i = 0; i < ledger->trial_count; i++)
+        count += ledger->trials[i].outcome == NV4_OUTCOME_WRONG || ledger->trials[i].outcome == NV4_OUTCOME_CRASHED;
+    return count;
+}
+
+static nvfp4_status search_pins(filler *f, const nvfp4_problem *shape, pin_list *pins)
+{
+    NV4_TRY(list_pins(f, shape, pins));
+    if (pins->count == 0)
+        return NVFP4_OK;
+    if (!f->rig)
+        NV4_TRY(nv4_rig_create(f->jit, &f->rig));
+    nv4_search search = {.problem = shape,
+                         .pins = pins->texts,
+                         .pin_count = pins->count,
+                         .budget_seconds = f->settings->budget,
+                         .exhaustive = f->settings->exhaustive,
+                         .with_untuned = f->options->variants.count == 0};
+    uint64_t before = compiles(f);
+    nvfp4_status searched = nv4_ledger_search(f->ledger, f->rig, search, pins->results);
+    row_for(f, pins->numbers[0])->compiled += (int)(compiles(f) - before);
+    row_for(f, pins->numbers[0])->wrong += count_wrong(f->ledger);
+    for (int i = 0; i < pins->count; i++) {
+        nvfp4_status status = searched ? searched : take_result(f, shape, pins->numbers[i], &pins->results[i]);
+        if (status != NVFP4_OK)
+            NV4_TRY(fail_row(f, pins->numbers[i], status));
+    }
+    return NVFP4_OK;
+}
+
+static nvfp4_status tune_shape(filler *f, const nvfp4_problem *shape)
+{
+    size_t count = (size_t)f->options->pin_count;
+    pin_list pins = {.texts = (const char **)nv4_needed(calloc(count, sizeof(const char *))),
+                     .numbers = nv4_needed(calloc(count, sizeof(int))),
+                     .results = nv4_needed(calloc(count, sizeof(nv4_tune_result)))};
+    nvfp4_status status = search_pins(f, shape, &pins);
+    free((void *)pins.texts);
+    free(pins.numbers);
+    free(pins.results);
+    return status;
+}
+
+/* ---- One problem ------------------------------------------------------------------------------ */
+
+/* Leaves in the cache whatever a plan with that pin will ask for. */
+static nvfp4_status compile_plan(const filler *f, const nvfp4_problem *problem, int pin)
+{
+    nv4_row *row = row_for(f, pin);
+    nvfp4_plan_options options;
+    nvfp4_plan_options_init(&options);
+    options.variant = f->options->pins[pin];
+    nvfp4_plan *plan;
+    uint64_t before = compiles(f);
+    nvfp4_status status = nvfp4_plan_create(f->context, problem, &options, &plan);
+    row->compiled += (int)(compiles(f) - before);
+    if (status != NVFP4_OK)
+        return fail_row(f, pin, status);
+    for (int i = 0; i < nvfp4_plan_choice_count(plan) && f->options->arch; i++) {
+        nvfp4_choice_info choice;
+        nvfp4_choice_info_init(&choice);
+        nvfp4_plan_get_choice(plan, i, &choice);
+        row->shapes[i].status = NV4_ROW_COMPILED;
+        snprintf(row->shapes[i].variant, sizeof row->shapes[i].variant, "%s", choice.variant);
+    }
+    nvfp4_plan_destroy(plan);
+    return NVFP4_OK;
+}
+
+static nvfp4_status check_not_interrupted(const filler *f)
+{
+    return f->ledger->watchdog.interrupted ? nv4_fail(NVFP4_ERROR_INTERRUPTED, "interrupted") : NVFP4_OK;
+}
+
+static nvfp4_status fill_problem(filler *f)
+{
+    const nv4_options *options = f->options;
+    nvfp4_problem problem, shape;
+    nv4_problems_get(&options->problems, f->at->problem, &problem);
+    snprintf(f->ledger->label, sizeof f->ledger->label, "[%d/%d]", f->at->problem + 1, options->problems.count);
+    nv4_progress("%s %s", f->ledger->label, options->problems.items[f->at->problem].text);
+
+    int64_t tokens[NV4_MAX_BUCKETS];
+    int count = nv4_shapes_of(&problem, tokens);
+    for (; f->at->shape < count && !options->arch; f->at->shape++) {
+        NV4_TRY(check_not_interrupted(f));
+        nv4_problem_with_tokens(&problem, tokens[f->at->shape], &shape);
+        NV4_TRY(tune_shape(f, &shape));
+    }
+    for (int pin = 0; pin < options->pin_count; pin++) {
+        nv4_row *row = row_for(f, pin);
+        if (!row->failure[0] && (options->arch || options->pin_count == 1))
+            NV4_TRY(compile_plan(f, &problem, pin));
+        row->status = row->failure[0] ? NV4_ROW_FAILED : NV4_ROW_SKIPPED;
+        for (int i = 0; i < count; i++)
+            row->status = (nv4_row_status)nv4_max(row->status, row->shapes[i].status);
+    }
+    return NVFP4_OK;
+}
+
+/* ---- The whole list --------------------------------------------------------------------------- */
+
+static nvfp4_status check_input(const filler *f)
+{
+    bool compares_pins = f->options->variants.count != 1 && !f->options->arch;
+    NV4_TRY(nv4_options_check(f->options, f->context, compares_pins));
+    NV4_TRY(nv4_ledger_check_trials(f->ledger));
+    return nv4_cache_check_writable(nv4_jit_cache(f->jit));
+}
+
+static nvfp4_status fill_all(filler *f)
+{
+    NV4_TRY(nv4_open_context(f->settings, &f->context));
+    f->jit = nv4_context_jit(f->context);
+    if (!f->at->started)
+        NV4_TRY(check_input(f));
+    f->at->started = true;
+    for (; f->at->problem < f->options->problems.count; f->at->problem++, f->at->shape = 0) {
+        NV4_TRY(check_not_interrupted(f));
+        NV4_TRY(fill_problem(f));
+    }
+    nv4_cache *cache = nv4_jit_cache(f->jit);
+    if (nv4_cache_failed_writes(cache) > 0)
+        return nv4_fail(NVFP4_ERROR_IO, "%llu files could not be written to %s, so the cache is not complete",
+                        (unsigned long long)nv4_cache_failed_writes(cache), nv4_cache_folder(cache));
+    if (f->options->arch)
+        nv4_say("compiled for %s with no GPU, into %s; nothing was timed", nv4_jit_target(f->jit)->name,
+                nv4_cache_folder(cache));
+    return NVFP4_OK;
+}
+
+static int work(void *user)
+{
+    filler *f = user;
+    int exit_status = nv4_exit_status(fill_all(f));
+    nv4_rig_destroy(f->rig);
+    nvfp4_context_destroy(f->context);
+    return exit_status;
+}
+
+int nv4_fill_cache(const nv4_settings *settings)
+{
+    const nv4_options *options = &settings->shared;
+    size_t row_count = (size_t)options->problems.count * (size_t)options->pin_count;
+    size_t bytes = sizeof(progress) + row_count * sizeof(nv4_row);
+    filler f = {settings, options, nv4_ledger_create(settings), .at = nv4_shared_create(bytes)};
+    int exit_status = nv4_ledger_supervise(f.ledger, work, &f);
+    if (f.at->problem > 0 || f.at->shape > 0 || exit_status == NV4_EXIT_OK || exit_status == NV4_EXIT_INTERRUPTED)
+        nv4_rows_print(settings, f.at->rows);
+    for (size_t i = 0; i < row_count && exit_status == NV4_EXIT_OK; i++)
+        if (f.at->rows[i].status == NV4_ROW_FAILED)
+            exit_status = NV4_EXIT_FAILED;
+    nv4_shared_destroy(f.at, bytes);
+    nv4_ledger_destroy(f.ledger);
+    return exit_status;
+}

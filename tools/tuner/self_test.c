@@ -1,0 +1,199 @@
+/* nvfp4-tune --self-test: a few variants of every family, at every feature level that the GPU can run. */
+#include "api/internal.h"
+#include "cli/output.h"
+#include "tuner/ledger.h"
+
+#include <strings.h>
+
+enum { MAX_LEVELS = 16, MAX_FAMILIES = 32 };
+
+/* Small, and with edges that fit no tile. */
+static const char *const PROBLEMS[] = {
+    "gemv:m=131,k=1024,l=2",
+    "gemv:m=67,k=176,input=bf16,weight_scales=swizzled",
+    "gemm:m=5,n=136,k=512,input=fp16,bias=1",
+    "gemm:m=72,n=136,k=512,weight_scales=swizzled,input_scales=swizzled",
+    "dual:m=24,n=72,k=256",
+    "grouped:m=9+40,n=72,k=256",
+    "experts:m=24,n=64,k=256,experts=3,input=bf16",
+    "moe:tokens=3,hidden=128,inter=128,experts=4,topk=2",
+    "quantize:m=33,k=176,output_scales=swizzled",
+};
+
+typedef struct score {
+    int passed, failed;
+    char failure[640]; /* the first */
+} score;
+
+/* In shared memory. */
+typedef struct report {
+    char gpu[256];
+    int level_count;
+    char levels[MAX_LEVELS][12];
+    int level, problem;
+    score scores[MAX_LEVELS][MAX_FAMILIES];
+} report;
+
+typedef struct tester {
+    const nv4_settings *settings;
+    nv4_ledger *ledger;
+    report *report;
+} tester;
+
+static void count_failure(score *s, const char *problem, const char *variant, const char *reason)
+{
+    if (s->failed++ == 0)
+        snprintf(s->failure, sizeof s->failure, "%s\n    %s\n    %.256s", problem, variant, reason);
+}
+
+static void score_family(const tester *t, int family, nvfp4_status status)
+{
+    score *s = &t->report->scores[t->report->level][family];
+    const char *problem = PROBLEMS[t->report->problem];
+    int before = s->passed + s->failed;
+    for (const nv4_trial *trial = t->ledger->trials; trial < t->ledger->trials + t->ledger->trial_count; trial++) {
+        if (trial->candidate.variant.family != nv4_family_at(family))
+            continue;
+        char variant[NV4_VARIANT_TEXT_CAPACITY];
+        nv4_variant_format(&trial->candidate.variant, variant);
+        if (trial->outcome <= NV4_OUTCOME_FINAL)
+            s->passed++;
+        else
+            count_failure(s, problem, variant, trial->reason);
+    }
+    if (s->passed + s->failed == before)
+        count_failure(s, problem, "no variant ran", status ? nvfp4_last_error() : "");
+}
+
+static nvfp4_status test_problem(const tester *t, nv4_rig *rig)
+{
+    nvfp4_problem problem;
+    NV4_TRY(nv4_problem_parse(PROBLEMS[t->report->problem], &problem));
+    nv4_target target = nv4_search_target(rig->jit);
+    const char *only = t->settings->shared.family, *pins[MAX_FAMILIES];
+    char texts[MAX_FAMILIES][64];
+    int families[MAX_FAMILIES], count = 0;
+    for (int i = 0; i < MAX_FAMILIES && nv4_family_at(i); i++) {
+        nv4_variant variant;
+        snprintf(texts[i], sizeof texts[i], "family=%s", nv4_family_at(i)->name);
+        if ((only && strcasecmp(only, nv4_family_at(i)->name) != 0) ||
+            nv4_variant_choose(&problem, &target, texts[i], &variant) != NVFP4_OK)
+            continue;
+        pins[count] = texts[i];
+        families[count++] = i;
+    }
+    if (count == 0)
+        return NVFP4_OK;
+    nv4_search search = {.problem = &problem, .pins = pins, .pin_count = count, .check_only = true};
+    nvfp4_status status = nv4_ledger_search(t->ledger, rig, search, NULL);
+    if (status == NVFP4_ERROR_INTERRUPTED || status == NVFP4_ERROR_NO_COMPILER)
+        return status;
+    for (int i = 0; i < count; i++)
+        score_family(t, families[i], status);
+    return NVFP4_OK;
+}
+
+/* Nothing is read from a cache, or left in one. */
+static nvfp4_status open_context(const tester *t, const char *features, nvfp4_context **context)
+{
+    nvfp4_context_options options = t->settings->shared.context;
+    options.cache_dir = "";
+    options.features = features;
+    return nvfp4_context_create(&options, context);
+}
+
+static nvfp4_status test_level(const tester *t)
+{
+    report *r = t->report;
+    nvfp4_context *context;
+    NV4_TRY(open_context(t, r->level ? r->levels[r->level] : t->settings->shared.features, &context));
+    snprintf(t->ledger->label, sizeof t->ledger->label, "[%s]", r->levels[r->level]);
+    nv4_rig *rig = NULL;
+    nvfp4_status status = nv4_rig_create(nv4_context_jit(context), &rig);
+    for (; status == NVFP4_OK && r->problem < NV4_COUNT(PROBLEMS); r->problem++)
+        status = test_problem(t, rig);
+    nv4_rig_destroy(rig);
+    nvfp4_context_destroy(context);
+    return status;
+}
+
+static void describe_gpu(const tester *t, nv4_jit *jit)
+{
+    report *r = t->report;
+    const nv4_device *device = nv4_jit_device(jit);
+    const nv4_target *target = nv4_jit_target(jit);
+    const char *features = t->settings->shared.features;
+    int version = device->driver->version;
+    snprintf(r->gpu, sizeof r->gpu, "%s, %s, %d SMs, driver for CUDA %d.%d, NVRTC %s", device->name, target->name,
+             device->sm_count, version / 1000, version % 1000 / 10,
+             nv4_search_target(jit).lacks_nvrtc ? "not in use" : "found");
+    snprintf(r->levels[0], sizeof r->levels[0], "%s", features ? features : target->name);
+    r->level_count = 1;
+    for (int i = 0; nv4_target_name(i) && !features && r->level_count < MAX_LEVELS; i++) {
+        nv4_target older = *target;
+        if (nv4_target_restrict(&older, nv4_target_name(i)) == NVFP4_OK && older.features < target->features)
+            snprintf(r->levels[r->level_count++], sizeof r->levels[0], "%s", nv4_target_name(i));
+    }
+}
+
+static int work(void *user)
+{
+    const tester *t = user;
+    report *r = t->report;
+    /* This one also keeps the GPU's context alive from level to level. */
+    nvfp4_context *context = NULL;
+    nvfp4_status status = open_context(t, t->settings->shared.features, &context);
+    if (status == NVFP4_OK) {
+        describe_gpu(t, nv4_context_jit(context));
+        status = nv4_ledger_check_trials(t->ledger);
+    }
+    for (; status == NVFP4_OK && r->level < r->level_count; r->level++, r->problem = 0)
+        status = test_level(t);
+    int exit_status = nv4_exit_status(status);
+    nvfp4_context_destroy(context);
+    return exit_status;
+}
+
+static int print_report(const report *r)
+{
+    nv4_table table = {.alignments = "llrrl"};
+    nv4_table_headings(&table, "family|features|right|wrong|result");
+    nv4_text failures = {0};
+    int passed = 0, failed = 0;
+    for (int family = 0; family < MAX_FAMILIES && nv4_family_at(family); family++) {
+        for (int level = 0; level < r->level_count; level++) {
+            const score *s = &r->scores[level][family];
+            if (level > 0 && s->passed + s->failed == 0)
+                continue;
+            nv4_table_cell(&table, "%s", nv4_family_at(family)->name);
+            nv4_table_cell(&table, "%s", r->levels[level]);
+            nv4_table_cell(&table, "%d", s->passed);
+            nv4_table_cell(&table, "%d", s->failed);
+            nv4_table_cell(&table, "%s", s->failed ? "FAILED" : (s->passed ? "passed" : "not run"));
+            if (s->failed)
+                nv4_text_printf(&failures, "\n%s, with the features of %s:\n    %s\n", nv4_family_at(family)->name,
+                                r->levels[level], s->failure);
+            passed += s->passed;
+            failed += s->failed;
+        }
+    }
+    printf("libnvfp4 %s self-test\n%s\n\n", nvfp4_version(), r->gpu);
+    nv4_table_print(&table);
+    printf("%s\n%d of %d checks passed.%s\n", failures.data ? failures.data : "", passed, passed + failed,
+           failed ? " Please send this report to the project." : "");
+    nv4_text_free(&failures);
+    if (passed + failed == 0)
+        nv4_say("nothing was checked; --family must name a family that this GPU can run");
+    return failed || !passed ? NV4_EXIT_FAILED : NV4_EXIT_OK;
+}
+
+int nv4_self_test(const nv4_settings *settings)
+{
+    tester t = {settings, nv4_ledger_create(settings), nv4_shared_create(sizeof(report))};
+    int exit_status = nv4_ledger_supervise(t.ledger, work, &t);
+    if (exit_status == NV4_EXIT_OK)
+        exit_status = print_report(t.report);
+    nv4_shared_destroy(t.report, sizeof(report));
+    nv4_ledger_destroy(t.ledger);
+    return exit_status;
+}

@@ -1,0 +1,29 @@
+/* What nvfp4-tune was asked to do, and the commands that do it. Each returns an exit status. */
+#ifndef NV4_TOOLS_TUNE_SETTINGS_H
+#define NV4_TOOLS_TUNE_SETTINGS_H
+
+#include "cli/options.h"
+
+typedef struct nv4_settings {
+    nv4_options shared;
+    double budget;
+    const char *trials;
+    bool exhaustive, force, dry_run, emit_ptx, self_test;
+
+    const char *model;
+    int64_t tp, ep, max_tokens;
+
+    bool list, verify, prune, export;
+    const char *max_size, *max_age;
+    nv4_strings merge;
+} nv4_settings;
+
+int nv4_fill_cache(const nv4_settings *settings);
+int nv4_list_problems(const nv4_settings *settings);
+int nv4_emit_ptx(const nv4_settings *settings);
+int nv4_self_test(const nv4_settings *settings);
+
+/* As nvfp4_context_create, with advice for a machine that has no GPU. */
+nvfp4_status nv4_open_context(const nv4_settings *settings, nvfp4_context **context);
+
+#endif
