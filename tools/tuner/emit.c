@@ -1,6 +1,7 @@
 /* nvfp4-tune --emit-ptx */
 #include "api/internal.h"
 #include "cli/output.h"
+#include "kernels/variant.h"
 #include "tuner/rows.h"
 
 static nvfp4_status append_shape(nvfp4_context *context, const nvfp4_problem *shape, const char *pin, nv4_text *ptx)
