@@ -4,8 +4,8 @@ import ctypes
 from typing import Any
 
 import torch
-from nvfp4 import _abi, _cuda, _runtime
 
+from nvfp4 import _abi, _cuda, _runtime
 from operands import Entry, Operands, Quantised, rotation
 
 Tensors = dict[str, torch.Tensor]
