@@ -24,7 +24,6 @@ nvfp4_library = library('nvfp4',
   dependencies: system_deps,
   version: meson.project_version(),
   soversion: abi_version,
-  override_options: ['b_lundef=false'],
   install: true)
 
 # For programs that use only the public API, here or in a project that has this one as a subproject.

@@ -1,5 +1,5 @@
 if not cuda_headers.found()
-  error('The tests need cuda.h. Run tools/check, which fetches it, or set -Dtoolkit_include.')
+  error('The tests need cuda.h. Run tools/check, which fetches it, or set -Dtoolkit.')
 endif
 
 sim_dep = declare_dependency(

@@ -63,7 +63,7 @@ def pack_targets(build: Path, bundle: Path) -> None:
             for link in path.parent.iterdir():
                 if link.is_symlink() and link.resolve() == path:
                     (bundle / packed).with_name(link.name).symlink_to(path.name)
-            if target["type"] == "executable" and (target["installed"] or packed.parent.name == "examples"):
+            if target["type"] == "executable" and (path.name.startswith("nvfp4-") or packed.parent.name == "examples"):
                 write_script(bundle / "bin" / path.name, LAUNCHER.replace("PROGRAM", str(packed)))
     for name, path in libraries.items():
         if build not in path.parents:

@@ -176,7 +176,9 @@ class Runner:
     def run(self, program: Program, jobs: int) -> Outcome:
         stem = re.sub(r"[^\w.-]", "-", program.label)
         log, tap = self.logs / f"{stem}.log", self.scratch / f"{stem}.tap"
-        arguments = [f"--tap={tap}", f"--jobs={jobs}"] if program.uses_criterion else []
+        arguments = [f"--tap={tap}"] if program.uses_criterion else []
+        if arguments and not any(word.startswith("--jobs") for word in program.command):
+            arguments.append(f"--jobs={jobs}")
         if self.options.filter:
             arguments.append(f"--filter={self.options.filter}")
         start = time.monotonic()
