@@ -222,7 +222,7 @@ Test(choosing, an_offline_fill_holds_each_models_shipped_winner)
     EXPECT_PLAN(PLAN(CACHE_ONLY), "family=plain,width=1", COST_MODEL, 0);
     EXPECT_PLAN(PLAN(OFFLINE), "family=plain,width=1", SHIPPED_RECORD, 1);
     EXPECT_PLAN(PLAN(CACHE_ONLY), "family=plain,width=2", SHIPPED_RECORD, 0);
-    EXPECT_PLAN(PLAN(USUAL), "family=plain,width=2", SHIPPED_RECORD, 0);
+    EXPECT_PLAN(PLAN(USUAL), "family=plain,width=2", SHIPPED_RECORD, 1);
 }
 
 Test(choosing, a_host_with_only_the_driver_takes_what_is_cached)

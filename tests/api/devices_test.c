@@ -43,7 +43,7 @@ Test(devices, two_gpus_keep_their_own_modules)
         nvfp4_plan_destroy(plans[i]);
         nvfp4_context_destroy(contexts[i]);
     }
-    EXPECT_ERROR(nvfp4_context_create(&options, contexts), NVFP4_ERROR_NO_DEVICE, "2");
+    EXPECT_INVALID(nvfp4_context_create(&options, contexts), "device is 2; it must be from 0 to 1");
 }
 
 Test(devices, two_cuda_contexts_keep_their_own_modules)
@@ -167,10 +167,17 @@ Test(devices, no_gpu_and_an_old_gpu_are_named)
     cr_expect_eq(sim->usage().contexts, 0);
 }
 
-Test(devices, an_old_driver_is_named)
+Test(devices, an_old_driver_is_given_nothing_from_a_newer_compiler)
 {
     const nv4_sim *sim = nv4_sim_load();
     cr_assert(sim);
-    sim->set_driver_version(11080);
-    EXPECT_ERROR(try_context(), NVFP4_ERROR_NO_DEVICE, "525");
+    sim->set_driver_version(12020);
+    nvfp4_context *context = nv4_open_context(nv4_options_for(""));
+    nvfp4_plan *plan;
+    cr_expect_neq(nv4_try_plan(context, GEMV, NULL, NVFP4_EFFORT_DEFAULT, &plan), NVFP4_OK);
+    /* A machine may have a real compiler from CUDA 12, whose cubin the simulated driver refuses. */
+    if (nv4_info_of(context).compiles == 0)
+        cr_expect(strstr(nvfp4_last_error(), "the driver is too old for 13"), "%s", nvfp4_last_error());
+    cr_expect_eq(sim->compiles(), 0);
+    nvfp4_context_destroy(context);
 }

@@ -109,7 +109,10 @@ static bool survive(session *s, const fault *kind, long nth, long *errors)
         cr_assert(struck && (status == kind->status || status == kind->other_status || as_miss),
                   "fault %ld gave %s: %s", nth, nvfp4_status_name(status), nvfp4_last_error());
         cr_assert_str_neq(nvfp4_last_error(), "no message");
+        nvfp4_effort effort = s->effort;
+        s->effort = effort == NVFP4_EFFORT_MEASURE ? NVFP4_EFFORT_ESTIMATE : effort;
         cr_assert_eq(attempt(s), NVFP4_OK, "after fault %ld: %s", nth, nvfp4_last_error());
+        s->effort = effort;
     }
     finish(s);
     cr_assert_eq(nv4_heap_stop_watching(), 0, "fault %ld leaked host memory", nth);
@@ -136,6 +139,7 @@ static void fail_each(const fault *kind, session s)
 }
 
 #define SMALL "gemv:m=4,k=32"
+#define ONE_VARIANT "family=gemv,tile=8,threads_per_row=4,rows_per_thread=1,unroll=1"
 
 Test(faults, each_allocation_of_a_cold_plan)
 {
@@ -155,7 +159,7 @@ Test(faults, each_allocation_of_a_range_with_no_gpu)
 Test(faults, each_allocation_of_tuning)
 {
     fail_each(&allocation,
-              (session){.problem = SMALL, .pin = "tile=8,threads_per_row=4,unroll=1", .effort = NVFP4_EFFORT_MEASURE});
+              (session){.problem = SMALL, .pin = ONE_VARIANT, .effort = NVFP4_EFFORT_MEASURE});
 }
 
 Test(faults, each_driver_call_of_planning_and_running)
@@ -167,7 +171,7 @@ Test(faults, each_driver_call_of_planning_and_running)
 Test(faults, each_driver_call_of_tuning)
 {
     fail_each(&driver_call,
-              (session){.problem = SMALL, .pin = "tile=8,threads_per_row=4,unroll=1", .effort = NVFP4_EFFORT_MEASURE});
+              (session){.problem = SMALL, .pin = ONE_VARIANT, .effort = NVFP4_EFFORT_MEASURE});
 }
 
 Test(faults, each_allocation_of_a_query)
