@@ -25,9 +25,11 @@ typedef struct fault {
     nvfp4_status status, other_status; /* what it may be reported as */
 } fault;
 
+static const char *failing_function; /* NULL: any */
+
 static void arm_driver(long nth)
 {
-    sim->fail_call(NULL, nth);
+    sim->fail_call(failing_function, nth);
 }
 
 static bool driver_has_failed(void)
@@ -83,7 +85,8 @@ static void expect_nothing_left(const nv4_sim_usage *before, CUcontext current, 
     cr_assert(after.modules == before->modules && after.allocations == before->allocations &&
                   after.streams == before->streams && after.events == before->events &&
                   after.graphs == before->graphs && after.contexts == before->contexts,
-              "fault %ld leaked something of the driver's", nth);
+              "fault %ld of %s leaked something of the driver's", nth,
+              failing_function ? failing_function : "any call");
 }
 
 /* False once the session ends before the nth chance to fail. */
@@ -158,8 +161,7 @@ Test(faults, each_allocation_of_a_range_with_no_gpu)
 
 Test(faults, each_allocation_of_tuning)
 {
-    fail_each(&allocation,
-              (session){.problem = SMALL, .pin = ONE_VARIANT, .effort = NVFP4_EFFORT_MEASURE});
+    fail_each(&allocation, (session){.problem = SMALL, .pin = ONE_VARIANT, .effort = NVFP4_EFFORT_MEASURE});
 }
 
 Test(faults, each_driver_call_of_planning_and_running)
@@ -168,10 +170,24 @@ Test(faults, each_driver_call_of_planning_and_running)
     fail_each(&driver_call, (session){.problem = "moe:tokens=1..2,hidden=32,inter=16,experts=2,topk=1"});
 }
 
-Test(faults, each_driver_call_of_tuning)
+/* Timing repeats a few calls many times, so each function fails at its first calls, and then ever more rarely. */
+Test(faults, each_driver_function_of_tuning)
 {
-    fail_each(&driver_call,
-              (session){.problem = SMALL, .pin = ONE_VARIANT, .effort = NVFP4_EFFORT_MEASURE});
+#define NAME_OF(name, version, parameters) #name,
+    static const char *const functions[] = {NV4_DRIVER_FUNCTIONS(NAME_OF)};
+    session s = {.problem = SMALL, .pin = ONE_VARIANT, .effort = NVFP4_EFFORT_MEASURE, .folder = ""};
+    sim->reset_calls();
+    nv4_must(attempt(&s));
+    long calls[NV4_COUNT(functions)], errors = 0;
+    for (int i = 0; i < NV4_COUNT(functions); i++)
+        calls[i] = sim->calls(functions[i]);
+    finish(&s);
+    for (int i = 0; i < NV4_COUNT(functions); i++) {
+        failing_function = functions[i];
+        for (long nth = 1; nth <= calls[i]; nth = nth < 4 ? nth + 1 : 2 * nth - 1)
+            survive(&s, &driver_call, nth, &errors);
+    }
+    cr_expect_gt(errors, 30);
 }
 
 Test(faults, each_allocation_of_a_query)
