@@ -129,15 +129,23 @@ compile() {
     fi
 }
 
+# Tests use a locale with decimal commas, which few machines have. Its sorting tables, 2.5 MB, are left out.
+make_locale() {
+    local category
+    mkdir -p "$build/locale"
+    {
+        printf 'LC_COLLATE\ncopy "POSIX"\nEND LC_COLLATE\n'
+        for category in LC_{CTYPE,NUMERIC,MONETARY,TIME,MESSAGES,PAPER,NAME,ADDRESS,TELEPHONE,MEASUREMENT,IDENTIFICATION}; do
+            printf '%s\ncopy "de_DE"\nEND %s\n' "$category" "$category"
+        done
+    } | localedef -f UTF-8 "$build/locale/de_DE.UTF-8"
+}
+
 build_with_tests() {
     local options
     read -ra options <<<"${NVFP4_MESON_OPTIONS:-}"
     need_build_tools pc:criterion=libcriterion-dev /usr/share/i18n/locales/de_DE=locales
     configure -Dtools=true -Dexamples=true -Dtests=true "${options[@]}"
     compile all
-    # Tests use a locale with decimal commas, which few machines have installed.
-    if [[ ! -f $build/locale/de_DE.UTF-8/LC_NUMERIC ]]; then
-        mkdir -p "$build/locale"
-        localedef -i de_DE -f UTF-8 "$build/locale/de_DE.UTF-8"
-    fi
+    [[ -f $build/locale/de_DE.UTF-8/LC_NUMERIC ]] || make_locale
 }
