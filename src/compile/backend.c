@@ -81,10 +81,8 @@ bool nv4_compiler_bind(nv4_compiler_library *library, const char *name, void *fu
         return false;
     memcpy(function, (const void *)&symbol, sizeof symbol);
     Dl_info origin;
-    if (!library->base && dladdr(symbol, &origin)) {
-        library->base = origin.dli_fbase;
+    if (!library->path[0] && dladdr(symbol, &origin))
         snprintf(library->path, sizeof library->path, "%s", origin.dli_fname);
-    }
     return true;
 }
 

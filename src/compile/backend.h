@@ -32,7 +32,6 @@ typedef struct nv4_nvrtc_api {
 
 typedef struct nv4_compiler_library {
     void *handle; /* never closed: the compilers register exit handlers */
-    const void *base;
     char path[NV4_COMPILER_PATH_CAPACITY];
     int version; /* 13000 is 13.0 */
     union {

@@ -1,7 +1,6 @@
 #include "compile/compile.h"
 
 #include "compile/backend.h"
-#include "compile/signals.h"
 
 #include <limits.h>
 #include <pthread.h>
@@ -120,11 +119,8 @@ static nvfp4_status run_backend(const nv4_backend *backend, const nv4_compiler_l
     nv4_text input = {0};
     backend->wrap(source, &input);
     nvfp4_status status = nv4_text_status(&input);
-    if (status == NVFP4_OK) {
-        nv4_signals_save();
+    if (status == NVFP4_OK)
         status = backend->compile(library, source->target, &input, cubin, log);
-        nv4_signals_restore(library->base);
-    }
     nv4_text_free(&input);
     if (status == NVFP4_ERROR_COMPILE)
         return nv4_fail(status, "%s %d.%d (%s) could not compile kernel %s for %s: %s", backend->title,

@@ -1,6 +1,7 @@
 #include "compile/backend.h"
 
 #include "base/arith.h"
+#include "compile/signals.h"
 
 #include <dlfcn.h>
 #include <stdio.h>
@@ -52,8 +53,11 @@ static nvfp4_status compile(const nv4_compiler_library *library, const char *tar
 
     void *program = NULL;
     int result = api->create(&program, input->data, "kernel.cu", 0, NULL, NULL);
-    if (result == 0)
+    if (result == 0) {
+        nv4_signals_save();
         result = api->compile(program, option_count, options);
+        nv4_signals_restore();
+    }
 
     nvfp4_status status = NVFP4_ERROR_COMPILE;
     if (result == 0)

@@ -5,9 +5,10 @@
 #include <dlfcn.h>
 #include <pthread.h>
 #include <signal.h>
+#include <stdbool.h>
 #include <string.h>
 
-static const int guarded[] = {SIGINT, SIGTERM};
+static const int guarded[] = {SIGINT, SIGTERM, SIGXFSZ};
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static int compiles_under_way;
@@ -22,25 +23,24 @@ void nv4_signals_save(void)
     pthread_mutex_unlock(&lock);
 }
 
-static bool belongs_to(const struct sigaction *action, const void *base)
+static bool may_be_nvrtcs(const struct sigaction *action)
 {
     void *address = NULL;
     memcpy((void *)&address, (const void *)&action->sa_handler, sizeof address);
     Dl_info origin;
-    return dladdr(address, &origin) && origin.dli_fbase == base;
+    return action->sa_handler == SIG_IGN || (dladdr(address, &origin) && strstr(origin.dli_fname, "libnvrtc"));
 }
 
-void nv4_signals_restore(const void *compiler_base)
+void nv4_signals_restore(void)
 {
     pthread_mutex_lock(&lock);
+    compiles_under_way--;
     for (int i = 0; i < NV4_COUNT(guarded); i++) {
         struct sigaction now;
         sigaction(guarded[i], NULL, &now);
-        if (now.sa_handler == saved[i].sa_handler || belongs_to(&now, compiler_base))
+        /* Any other handler is one that the host installed meanwhile. */
+        if (now.sa_handler == saved[i].sa_handler || may_be_nvrtcs(&now))
             sigaction(guarded[i], &saved[i], NULL);
-        else
-            saved[i] = now; /* the host installed another meanwhile */
     }
-    compiles_under_way--;
     pthread_mutex_unlock(&lock);
 }

@@ -6,3 +6,4 @@ endforeach
 foreach name : ['format', 'reference']
   test(name, executable(name + '_test', name + '_test.c', dependencies: [criterion, support_dep]), suite: 'unit')
 endforeach
+subdir('runtime')

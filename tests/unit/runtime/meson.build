@@ -1,0 +1,35 @@
+runtime_deps = [criterion, support_dep]
+runtime_fixture = static_library('runtime_fixture', 'fixture.c', 'toy.c', dependencies: runtime_deps)
+toy_family = ['-Wl,--wrap=nv4_family_at,--wrap=nv4_template_render,--undefined=__wrap_nv4_family_at']
+
+runtime_tests = {
+  'cache': {},
+  'cache_faults': {'link_args': ['-Wl,--wrap=write']},
+  'compile': {},
+  'cuda': {
+    'sources': ['cuda_reference.c'],
+    'c_args': cuda_headers.found() ? ['-DHAVE_CUDA_HEADERS'] : [],
+    'dependencies': [cuda_headers],
+  },
+  'jit': {'link_args': toy_family},
+  'launch': {'link_args': toy_family},
+  'shipped': {},
+}
+if get_option('tools')
+  runtime_tests += {'cache_commands': {'sources': cache_command_sources}}
+endif
+
+foreach name, extra : runtime_tests
+  test(name,
+    executable(name + '_test', name + '_test.c', extra.get('sources', []),
+      c_args: extra.get('c_args', []),
+      link_args: extra.get('link_args', []),
+      link_with: runtime_fixture,
+      dependencies: runtime_deps + extra.get('dependencies', [])),
+    env: {
+      'NVFP4_FORMAT_SAMPLES': meson.current_source_dir() / 'samples',
+      'NVFP4_SIM_DIR': meson.project_build_root() / 'tests/sim',
+    },
+    depends: sim_libraries,
+    suite: 'unit')
+endforeach
