@@ -237,8 +237,8 @@ static bool write_and_rename(int folder, const char *name, const nv4_text *bytes
     return written && !name;
 }
 
-static nvfp4_status write_file(const nv4_cache *cache, const nv4_shelf *shelf, const char *name, const nv4_text *bytes,
-                               bool durable)
+nvfp4_status nv4_shelf_try_write(const nv4_cache *cache, const nv4_shelf *shelf, const char *name,
+                                 const nv4_text *bytes, bool durable)
 {
     NV4_TRY(nv4_text_status(bytes));
     if (bytes->length > shelf->max_bytes)
@@ -258,7 +258,7 @@ bool nv4_shelf_write(nv4_cache *cache, const nv4_shelf *shelf, const char *name,
 {
     if (!cache->folder && !cache->homeless)
         return false;
-    if (write_file(cache, shelf, name, bytes, durable) == NVFP4_OK)
+    if (nv4_shelf_try_write(cache, shelf, name, bytes, durable) == NVFP4_OK)
         return true;
     atomic_fetch_add(&cache->failed_writes, 1);
     warn_once(cache, "new kernels and records stay in memory");
@@ -269,6 +269,6 @@ nvfp4_status nv4_cache_check_writable(nv4_cache *cache)
 {
     char byte[] = "\n";
     const nv4_text probe = {.data = byte, .length = 1};
-    NV4_TRY(write_file(cache, &nv4_cubin_shelf, NULL, &probe, false));
-    return write_file(cache, &nv4_record_shelf, NULL, &probe, false);
+    NV4_TRY(nv4_shelf_try_write(cache, &nv4_cubin_shelf, NULL, &probe, false));
+    return nv4_shelf_try_write(cache, &nv4_record_shelf, NULL, &probe, false);
 }

@@ -55,7 +55,11 @@ nv4_file_state nv4_shelf_read(const nv4_cache *cache, const nv4_shelf *shelf, co
 /* Logs why a file that is there was a miss. */
 void nv4_shelf_report(nv4_cache *cache, const nv4_shelf *shelf, const char *name, nv4_file_state state);
 
-/* Replaces the file atomically. The cache's first failure is logged. A `durable` one outlasts a power cut. */
+/* Replaces the file atomically. A `durable` one outlasts a power cut. */
+nvfp4_status nv4_shelf_try_write(const nv4_cache *cache, const nv4_shelf *shelf, const char *name,
+                                 const nv4_text *bytes, bool durable);
+
+/* The same, but a failure is counted, and the cache's first is logged. */
 bool nv4_shelf_write(nv4_cache *cache, const nv4_shelf *shelf, const char *name, const nv4_text *bytes, bool durable);
 
 /* Sets the error message, and gives the state. */

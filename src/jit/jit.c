@@ -1,3 +1,4 @@
+#include "jit/source.h"
 #include "jit/state.h"
 
 #include <stdlib.h>
@@ -35,6 +36,7 @@ nvfp4_status nv4_jit_create(const nvfp4_context_options *options, nv4_jit **jit)
     pthread_cond_init(&made->kernel_settled, NULL);
     made->log = (nv4_log){options->log, options->log_user};
     made->compiler = options->compiler;
+    made->templates = nv4_templates_hash();
     nvfp4_status status = open_parts(made, options);
     if (status == NVFP4_OK)
         *jit = made;

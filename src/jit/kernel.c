@@ -1,75 +1,13 @@
 /* From a kernel's spec to a loaded function: through memory, the disk or a compiler. */
 #include "jit/state.h"
 
-#include "base/arith.h"
-#include "kernels/variant.h"
+#include "cache/shortcuts.h"
+#include "jit/source.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 
 enum { PORTABLE_CLUSTER_BLOCKS = 8 };
-
-typedef struct rendering {
-    const nv4_kernel_spec *spec;
-    nv4_text body; /* free it whatever the result */
-    nv4_source source;
-} rendering;
-
-static nvfp4_status render(const nv4_kernel_spec *spec, const nv4_target *target, rendering *out)
-{
-    *out = (rendering){.spec = spec};
-    if (spec->param_bytes > NV4_MAX_PARAM_BYTES)
-        return nv4_fail(NVFP4_ERROR_INTERNAL, "kernel %s has %d bytes of parameters, and the limit is %d", spec->name,
-                        spec->param_bytes, NV4_MAX_PARAM_BYTES);
-    NV4_TRY(nv4_kernel_render(spec, target, &out->body));
-    out->source = (nv4_source){.name = spec->name,
-                               .body = out->body.data ? out->body.data : "",
-                               .target = target->name,
-                               .ptx_version = (int)nv4_max(spec->ptx_version, target->ptx_version),
-                               .threads = spec->threads,
-                               .min_blocks = spec->min_blocks,
-                               .cluster = spec->cluster,
-                               .param_bytes = spec->param_bytes,
-                               .needs_nvrtc = spec->needs_nvrtc};
-    return nv4_text_status(&out->body);
-}
-
-nvfp4_status nv4_kernel_ptx(const nv4_kernel_spec *kernel, const nv4_target *target, nv4_text *ptx)
-{
-    rendering code;
-    nvfp4_status status = render(kernel, target, &code);
-    if (status == NVFP4_OK) {
-        nv4_source_as_ptx(&code.source, ptx);
-        status = nv4_text_status(ptx);
-    }
-    nv4_text_free(&code.body);
-    return status;
-}
-
-nvfp4_status nv4_kernel_inspect(nv4_jit *jit, const nv4_kernel_spec *kernel, const nv4_target *target,
-                                nv4_compile_report *report)
-{
-    rendering code;
-    nv4_cubin cubin = {0};
-    nvfp4_status status = render(kernel, target, &code);
-    if (status == NVFP4_OK)
-        status = nv4_compile(jit->compilers, jit->compiler, &code.source, &cubin, report);
-    free(cubin.bytes);
-    nv4_text_free(&code.body);
-    return status;
-}
-
-/* The shared memory's size is in the key because it is set on the loaded function. */
-static nvfp4_status key_of(const rendering *code, nv4_hash *key)
-{
-    nv4_text identity = {0};
-    nv4_text_printf(&identity, "shared %d, ", code->spec->shared_bytes);
-    nv4_source_identify(&code->source, &identity);
-    nvfp4_status status = nv4_text_status(&identity);
-    *key = nv4_hash_of(identity.data, identity.length);
-    nv4_text_free(&identity);
-    return status;
-}
 
 /* ---- Loading ----------------------------------------------------------------------------------- */
 
@@ -141,16 +79,24 @@ static void unload(const nv4_jit *jit, nv4_kernel *kernel)
 
 /* ---- Making ------------------------------------------------------------------------------------ */
 
-static nvfp4_status load_from_disk(nv4_jit *jit, const rendering *code, nv4_load_mode mode, nv4_kernel *kernel)
+/* Where a kernel that is not in memory may come from. */
+typedef struct order {
+    const nv4_kernel_spec *spec;
+    const nv4_target *target;
+    nv4_load_mode mode;
+    bool try_disk;
+    const nv4_source *source; /* NULL: do not compile */
+} order;
+
+static nvfp4_status load_from_disk(nv4_jit *jit, const order *o, nv4_kernel *kernel)
 {
     nv4_cached_cubin cubin;
     if (!nv4_cubin_find(jit->cache, kernel->item.key, &cubin))
-        return nv4_fail(NVFP4_ERROR_CACHE_MISS, "kernel %s for %s is not in the cache", code->spec->name,
-                        code->source.target);
+        return nv4_fail(NVFP4_ERROR_CACHE_MISS, "kernel %s for %s is not in the cache", o->spec->name, o->target->name);
     nvfp4_status status = NVFP4_ERROR_CACHE_MISS;
     bool rejected = false;
-    if (mode == NV4_LOAD_CACHE_ONLY || jit->compiler == NVFP4_COMPILER_AUTO || jit->compiler == cubin.compiler)
-        status = load(jit, code->spec, cubin.bytes, kernel, &rejected);
+    if (o->mode == NV4_LOAD_CACHE_ONLY || jit->compiler == NVFP4_COMPILER_AUTO || jit->compiler == cubin.compiler)
+        status = load(jit, o->spec, cubin.bytes, kernel, &rejected);
     free(cubin.bytes);
     if (rejected) {
         status = nv4_fail(NVFP4_ERROR_CACHE_MISS, "the driver (CUDA %d.%d) rejects a cached cubin from CUDA %d.%d: %s",
@@ -163,32 +109,30 @@ static nvfp4_status load_from_disk(nv4_jit *jit, const rendering *code, nv4_load
     return status;
 }
 
-static nvfp4_status compile_and_load(nv4_jit *jit, const rendering *code, nv4_kernel *kernel)
+static nvfp4_status compile_and_load(nv4_jit *jit, const order *o, nv4_kernel *kernel)
 {
     nv4_cubin cubin;
     nv4_compile_report report;
-    NV4_TRY(nv4_compile(jit->compilers, jit->compiler, &code->source, &cubin, &report));
+    NV4_TRY(nv4_compile(jit->compilers, jit->compiler, o->source, &cubin, &report));
     atomic_fetch_add(&jit->compiles, 1);
     nv4_log_message(&jit->log, NVFP4_LOG_DEBUG, "compiled %s for %s with %s: %d registers, %d bytes spilled%s%s",
-                    code->spec->name, code->source.target, nv4_compiler_name(cubin.compiler), report.registers,
+                    o->spec->name, o->target->name, nv4_compiler_name(cubin.compiler), report.registers,
                     report.spill_bytes, report.performance_loss[0] ? "; " : "", report.performance_loss);
     kernel->unstored = (nv4_cached_cubin){.key = kernel->item.key,
                                           .bytes = cubin.bytes,
                                           .size = cubin.size,
                                           .compiler = cubin.compiler,
                                           .compiler_version = cubin.compiler_version};
-    snprintf(kernel->unstored.target, sizeof kernel->unstored.target, "%s", code->source.target);
-    snprintf(kernel->unstored.name, sizeof kernel->unstored.name, "%s", code->spec->name);
+    snprintf(kernel->unstored.target, sizeof kernel->unstored.target, "%s", o->target->name);
+    snprintf(kernel->unstored.name, sizeof kernel->unstored.name, "%s", o->spec->name);
     bool rejected = false;
-    return load(jit, code->spec, cubin.bytes, kernel, &rejected);
+    return load(jit, o->spec, cubin.bytes, kernel, &rejected);
 }
 
-static nvfp4_status make(nv4_jit *jit, const rendering *code, nv4_load_mode mode, nv4_kernel *kernel)
+static nvfp4_status make(nv4_jit *jit, const order *o, nv4_kernel *kernel)
 {
-    nvfp4_status status = load_from_disk(jit, code, mode, kernel);
-    if (status == NVFP4_ERROR_CACHE_MISS && mode != NV4_LOAD_CACHE_ONLY)
-        return compile_and_load(jit, code, kernel);
-    return status;
+    nvfp4_status status = o->try_disk ? load_from_disk(jit, o, kernel) : NVFP4_ERROR_CACHE_MISS;
+    return status == NVFP4_ERROR_CACHE_MISS && o->source ? compile_and_load(jit, o, kernel) : status;
 }
 
 /* ---- The table --------------------------------------------------------------------------------- */
@@ -214,10 +158,8 @@ static nvfp4_status find_or_claim(nv4_jit *jit, nv4_hash key, nv4_kernel **kerne
     return status;
 }
 
-static nvfp4_status acquire(nv4_jit *jit, const rendering *code, nv4_load_mode mode, nv4_kernel **result)
+static nvfp4_status acquire(nv4_jit *jit, nv4_hash key, const order *o, nv4_kernel **result)
 {
-    nv4_hash key;
-    NV4_TRY(key_of(code, &key));
     nv4_kernel *kernel = NULL;
     pthread_mutex_lock(&jit->lock);
     nvfp4_status status = find_or_claim(jit, key, &kernel);
@@ -225,7 +167,7 @@ static nvfp4_status acquire(nv4_jit *jit, const rendering *code, nv4_load_mode m
     pthread_mutex_unlock(&jit->lock);
 
     if (claimed) {
-        status = make(jit, code, mode, kernel);
+        status = make(jit, o, kernel);
         pthread_mutex_lock(&jit->lock);
         kernel->pending = false;
         if (status != NVFP4_OK)
@@ -242,21 +184,42 @@ static nvfp4_status acquire(nv4_jit *jit, const rendering *code, nv4_load_mode m
     return status;
 }
 
-nvfp4_status nv4_kernel_acquire(nv4_jit *jit, const nv4_kernel_spec *spec, const nv4_target *target, nv4_load_mode mode,
-                                nv4_kernel **kernel)
+/* `missed` is a key that the disk is known to lack, or NULL. */
+static nvfp4_status render_and_acquire(nv4_jit *jit, order o, const nv4_hash *missed, nv4_kernel **kernel)
 {
-    rendering code;
-    nvfp4_status status = render(spec, target, &code);
+    nv4_rendering rendering;
+    nv4_hash key;
+    nvfp4_status status = nv4_render(o.spec, o.target, &rendering);
     if (status == NVFP4_OK)
-        status = acquire(jit, &code, mode, kernel);
-    nv4_text_free(&code.body);
-    if (status == NVFP4_OK && mode != NV4_LOAD_TRIAL)
-        nv4_kernel_keep(jit, *kernel);
+        status = nv4_rendering_key(o.spec, &rendering, &key);
+    if (status == NVFP4_OK) {
+        o.try_disk = !missed || !nv4_hash_equal(*missed, key);
+        o.source = o.mode == NV4_LOAD_CACHE_ONLY ? NULL : &rendering.source;
+        status = acquire(jit, key, &o, kernel);
+    }
+    nv4_text_free(&rendering.body);
     return status;
 }
 
-void nv4_kernel_keep(nv4_jit *jit, nv4_kernel *kernel)
+nvfp4_status nv4_kernel_acquire(nv4_jit *jit, const nv4_kernel_spec *spec, const nv4_target *target, nv4_load_mode mode,
+                                nv4_kernel_use *use)
 {
+    NV4_TRY(nv4_inputs_hash(jit->templates, spec, target, &use->inputs));
+    const order from_cache = {spec, target, mode, true, NULL};
+    nv4_hash key;
+    bool has_shortcut = nv4_shortcut_find(jit->cache, use->inputs, &key);
+    nvfp4_status status = has_shortcut ? acquire(jit, key, &from_cache, &use->kernel) : NVFP4_ERROR_CACHE_MISS;
+    use->lacks_shortcut = status == NVFP4_ERROR_CACHE_MISS;
+    if (status == NVFP4_ERROR_CACHE_MISS)
+        status = render_and_acquire(jit, from_cache, has_shortcut ? &key : NULL, &use->kernel);
+    if (status == NVFP4_OK && mode != NV4_LOAD_TRIAL)
+        nv4_kernel_keep(jit, use);
+    return status;
+}
+
+void nv4_kernel_keep(nv4_jit *jit, const nv4_kernel_use *use)
+{
+    nv4_kernel *kernel = use->kernel;
     pthread_mutex_lock(&jit->lock);
     nv4_cached_cubin cubin = kernel->unstored;
     kernel->unstored.bytes = NULL;
@@ -265,6 +228,8 @@ void nv4_kernel_keep(nv4_jit *jit, nv4_kernel *kernel)
     if (cubin.bytes)
         nv4_cubin_store(jit->cache, &cubin);
     free(cubin.bytes);
+    if (use->lacks_shortcut)
+        nv4_shortcut_store(jit->cache, (nv4_shortcut){use->inputs, kernel->item.key});
 }
 
 void nv4_kernel_release(nv4_jit *jit, nv4_kernel *kernel)

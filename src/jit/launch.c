@@ -51,7 +51,7 @@ static CUresult call_launch(const stream_launcher *launcher, const void *argumen
     const nv4_launch *launch = argument;
     const nv4_kernel_spec *spec = &launcher->program->recipe.kernels[launch->kernel];
     const nv4_driver *driver = launcher->device->driver;
-    CUfunction function = launcher->program->kernels[launch->kernel]->function;
+    CUfunction function = launcher->program->uses[launch->kernel].kernel->function;
     void *params[] = {(void *)launch->params};
     if (!launch->overlaps)
         return driver->cuLaunchKernel(function, launch->grid[0], launch->grid[1], launch->grid[2],

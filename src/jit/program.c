@@ -30,7 +30,7 @@ static void run_job(void *shared, int index)
         j->status = nv4_fail(NVFP4_ERROR_INTERRUPTED, "stopped before the kernel was compiled");
     } else {
         j->status = nv4_kernel_acquire(program->jit, &program->recipe.kernels[j->kernel], &program->recipe.target,
-                                       b->mode, &program->kernels[j->kernel]);
+                                       b->mode, &program->uses[j->kernel]);
     }
     if (j->status != NVFP4_OK)
         snprintf(j->error, sizeof j->error, "%s", nvfp4_last_error());
@@ -114,7 +114,7 @@ nvfp4_status nv4_program_create(nv4_jit *jit, const nv4_recipe *recipe, nv4_load
 void nv4_program_keep(nv4_program *program)
 {
     for (int i = 0; i < program->recipe.kernel_count; i++)
-        nv4_kernel_keep(program->jit, program->kernels[i]);
+        nv4_kernel_keep(program->jit, &program->uses[i]);
 }
 
 void nv4_program_destroy(nv4_program *program)
@@ -122,8 +122,8 @@ void nv4_program_destroy(nv4_program *program)
     if (!program)
         return;
     for (int i = 0; i < NV4_MAX_KERNELS; i++)
-        if (program->kernels[i])
-            nv4_kernel_release(program->jit, program->kernels[i]);
+        if (program->uses[i].kernel)
+            nv4_kernel_release(program->jit, program->uses[i].kernel);
     free(program);
 }
 
@@ -134,5 +134,5 @@ const nv4_recipe *nv4_program_recipe(const nv4_program *program)
 
 CUfunction nv4_program_function(const nv4_program *program, int kernel)
 {
-    return program->kernels[kernel]->function;
+    return program->uses[kernel].kernel->function;
 }

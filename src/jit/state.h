@@ -15,6 +15,7 @@ struct nv4_jit {
     nv4_cache *cache;
     nv4_compilers *compilers;
     nvfp4_compiler compiler;
+    nv4_hash templates;
     atomic_uint_least64_t memory_hits, disk_hits, compiles;
 
     pthread_mutex_t lock; /* of the table and its kernels; never held to compile, load or touch a file */
@@ -32,15 +33,22 @@ typedef struct nv4_kernel {
     nv4_cached_cubin unstored; /* has bytes from its compile until it is kept */
 } nv4_kernel;
 
+/* One program's hold on a kernel, which other inputs may also lead to. */
+typedef struct nv4_kernel_use {
+    nv4_kernel *kernel;
+    nv4_hash inputs;
+    bool lacks_shortcut;
+} nv4_kernel_use;
+
 struct nv4_program {
     nv4_jit *jit;
-    nv4_kernel *kernels[NV4_MAX_KERNELS];
+    nv4_kernel_use uses[NV4_MAX_KERNELS];
     nv4_recipe recipe;
 };
 
 nvfp4_status nv4_kernel_acquire(nv4_jit *jit, const nv4_kernel_spec *spec, const nv4_target *target, nv4_load_mode mode,
-                                nv4_kernel **kernel);
-void nv4_kernel_keep(nv4_jit *jit, nv4_kernel *kernel);
+                                nv4_kernel_use *use);
+void nv4_kernel_keep(nv4_jit *jit, const nv4_kernel_use *use);
 void nv4_kernel_release(nv4_jit *jit, nv4_kernel *kernel);
 void nv4_kernels_unload_all(nv4_jit *jit);
 

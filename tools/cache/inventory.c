@@ -34,6 +34,9 @@ static nvfp4_status examine(const nv4_cache *cache, nv4_entry *entry)
     } else if (entry->shelf == &nv4_record_shelf) {
         entry->kind = NV4_ENTRY_RECORD;
         entry->state = nv4_record_file_read(cache, entry->name, &entry->record);
+    } else if (entry->shelf == &nv4_shortcut_shelf) {
+        entry->kind = NV4_ENTRY_SHORTCUT;
+        entry->state = nv4_shortcut_read(cache, entry->name, &entry->shortcut);
     } else {
         entry->kind = NV4_ENTRY_KERNEL;
         entry->state = nv4_cubin_read(cache, entry->name, &entry->cubin);
@@ -127,6 +130,7 @@ nvfp4_status nv4_inventory_take(const nv4_cache *cache, bool must_exist, nv4_inv
         return nv4_fail(NVFP4_ERROR_IO, "cannot open the cache folder %s: %s", cache->folder, strerror(errno));
     NV4_TRY(add_shelf(cache, &nv4_record_shelf, inventory));
     NV4_TRY(add_shelf(cache, &nv4_cubin_shelf, inventory));
+    NV4_TRY(add_shelf(cache, &nv4_shortcut_shelf, inventory));
     if (inventory->entries)
         qsort(inventory->entries, inventory->count, sizeof *inventory->entries, compare_entries);
     return NVFP4_OK;

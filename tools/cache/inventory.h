@@ -4,10 +4,16 @@
 
 #include "cache/cubins.h"
 #include "cache/record_files.h"
+#include "cache/shortcuts.h"
 
 #include <time.h>
 
-typedef enum nv4_entry_kind { NV4_ENTRY_RECORD, NV4_ENTRY_KERNEL, NV4_ENTRY_TEMPORARY } nv4_entry_kind;
+typedef enum nv4_entry_kind {
+    NV4_ENTRY_RECORD,
+    NV4_ENTRY_KERNEL,
+    NV4_ENTRY_SHORTCUT,
+    NV4_ENTRY_TEMPORARY
+} nv4_entry_kind;
 
 typedef struct nv4_entry {
     nv4_entry_kind kind;
@@ -19,6 +25,7 @@ typedef struct nv4_entry {
     char *fault;            /* why, unless the state is good */
     nv4_record_file record; /* of a good record */
     nv4_cached_cubin cubin; /* of a good kernel, without its bytes */
+    nv4_shortcut shortcut;
 } nv4_entry;
 
 /* Good records come first, sorted by their keys. Files that the library did not name are left out. */

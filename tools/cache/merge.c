@@ -64,9 +64,12 @@ static nvfp4_status merge_inventory(merging *m, const nv4_cache *source, const n
     nv4_inventory_remark(source, inventory);
     NV4_TRY(nv4_cache_check_writable(m->cache));
     /* Kernels first, so that a cache-only reader never finds a record without them. */
-    for (size_t i = 0; i < inventory->count; i++)
+    for (size_t i = 0; i < inventory->count; i++) {
         if (nv4_entry_is_good(&inventory->entries[i], NV4_ENTRY_KERNEL))
             NV4_TRY(merge_kernel(m, source, inventory->entries[i].name));
+        if (nv4_entry_is_good(&inventory->entries[i], NV4_ENTRY_SHORTCUT))
+            nv4_shortcut_store(m->cache, inventory->entries[i].shortcut);
+    }
     for (size_t i = 0; i < inventory->count; i++)
         if (nv4_entry_is_good(&inventory->entries[i], NV4_ENTRY_RECORD))
             NV4_TRY(merge_record(m, &inventory->entries[i].record.key, &inventory->entries[i].record.record));

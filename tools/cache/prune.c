@@ -48,13 +48,27 @@ static bool is_litter(const pruning *p, const nv4_entry *entry)
 {
     if (entry->kind == NV4_ENTRY_TEMPORARY)
         return difftime(p->now, entry->used) > ABANDONED_SECONDS;
-    return entry->kind == NV4_ENTRY_KERNEL && entry->state == NV4_FILE_DAMAGED;
+    return entry->kind != NV4_ENTRY_RECORD && entry->state == NV4_FILE_DAMAGED;
 }
 
 static bool is_over_limit(const pruning *p, const nv4_entry *entry)
 {
     return nv4_entry_is_good(entry, NV4_ENTRY_KERNEL) &&
            ((double)p->kernel_bytes > p->max_bytes || difftime(p->now, entry->used) > p->max_seconds);
+}
+
+static bool leads_nowhere(const nv4_cache *cache, const nv4_entry *entry)
+{
+    int folder = -1;
+    if (!nv4_entry_is_good(entry, NV4_ENTRY_SHORTCUT))
+        return false;
+    if (nv4_shelf_open(cache, &nv4_cubin_shelf, &folder) != NV4_FILE_GOOD)
+        return true;
+    char name[NV4_FILE_NAME_CAPACITY];
+    nv4_shelf_name(&nv4_cubin_shelf, entry->shortcut.key, name);
+    bool is_gone = faccessat(folder, name, F_OK, 0) != 0;
+    close(folder);
+    return is_gone;
 }
 
 static nvfp4_status remove_entry(const nv4_cache *cache, const nv4_entry *entry, pruning *p)
@@ -95,6 +109,9 @@ static nvfp4_status prune(const nv4_cache *cache, nv4_inventory *inventory, prun
             p->kernel_bytes += entry->bytes;
     for (const nv4_entry *entry = inventory->entries; entry < end; entry++)
         if (is_litter(p, entry) || is_over_limit(p, entry))
+            NV4_TRY(remove_entry(cache, entry, p));
+    for (const nv4_entry *entry = inventory->entries; entry < end; entry++)
+        if (leads_nowhere(cache, entry))
             NV4_TRY(remove_entry(cache, entry, p));
     return NVFP4_OK;
 }

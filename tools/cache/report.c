@@ -159,7 +159,7 @@ static nvfp4_status describe_json(const nv4_cache *cache, const nv4_inventory *i
     const char *separator = "\n  ";
     for (size_t i = 0; i < inventory->count; i++) {
         const nv4_entry *entry = &inventory->entries[i];
-        if (entry->state != NV4_FILE_GOOD || entry->kind == NV4_ENTRY_TEMPORARY)
+        if (!nv4_entry_is_good(entry, NV4_ENTRY_RECORD) && !nv4_entry_is_good(entry, NV4_ENTRY_KERNEL))
             continue;
         nv4_text_printf(text, "%s", separator);
         separator = ",\n  ";

@@ -2,6 +2,7 @@
 
 #include "../../../tools/cache/commands.h"
 #include "base/arith.h"
+#include "cache/shortcuts.h"
 
 #include <stdlib.h>
 #include <sys/stat.h>
@@ -53,8 +54,15 @@ static const nv4_record_key untimed_key = {NULL, "sm_90a", "sm_80", "gemm:m=16,n
 static void fill_like_the_samples(nv4_cache *to)
 {
     store_cubin(to, 1);
+    nv4_shortcut_store(to, (nv4_shortcut){cubin_key(100), cubin_key(1)});
     store_record(to, &h100_key, "family=gemv,tile=8", 23.412);
     store_record(to, &untimed_key, "family=tiled", 0);
+}
+
+static bool has_shortcut(const nv4_cache *in)
+{
+    nv4_hash key;
+    return nv4_shortcut_find(in, cubin_key(100), &key) && nv4_hash_equal(key, cubin_key(1));
 }
 
 static void expect_same_file(const char *a, const char *b)
@@ -76,7 +84,7 @@ Test(cache_commands, format_1_is_still_read)
     cr_expect_str_eq(record.variant, "family=gemv,tile=8");
     cr_expect_eq(record.microseconds, 23.412);
     cr_expect_str_eq(stored_variant(old, &untimed_key), "family=tiled");
-    cr_expect(has_cubin(old, 1));
+    cr_expect(has_cubin(old, 1) && has_shortcut(old));
     nv4_cache_close(old);
 
     assert_ok(nv4_cache_merge(cache, sample("export-1.txt"), false, out));
@@ -168,7 +176,9 @@ Test(cache_commands, prune_removes_the_least_recently_used_kernels_and_nothing_e
     assert_ok(nv4_cache_prune(cache, "0.7K", NULL, out));
     for (int i = 1; i <= 5; i++)
         cr_expect_eq(has_cubin(cache, i), i == 1 || i == 5);
+    cr_expect(has_shortcut(cache));
     assert_ok(nv4_cache_prune(cache, "0", "0d", out));
+    cr_expect_not(has_shortcut(cache));
     cr_expect_eq(count_files(join(root, "kernels")), 3);
     cr_expect_eq(count_files(join(root, "records")), 2);
 }
@@ -191,7 +201,7 @@ Test(cache_commands, merge_keeps_the_faster_record_and_skips_damage)
     cr_expect_str_eq(stored_variant(cache, &h100_key), "family=gemv,tile=8");
     cr_expect_str_eq(stored_variant(cache, &h200_key), "family=faster");
     cr_expect_str_eq(stored_variant(cache, &untimed_key), "family=tiled");
-    cr_expect(has_cubin(cache, 1));
+    cr_expect(has_cubin(cache, 1) && has_shortcut(cache));
     cr_expect_eq(count_files(join(root, "kernels")), 1);
     printed();
     assert_ok(nv4_cache_merge(cache, root, false, out));

@@ -2,7 +2,9 @@
 #include "toy.h"
 
 #include "base/arith.h"
+#include "cache/shortcuts.h"
 #include "jit/choice.h"
+#include "jit/source.h"
 #include "kernels/variant.h"
 #include "sim/sim.h"
 
@@ -106,11 +108,37 @@ Test(jit, whatever_alters_the_code_misses)
     EXPECT_MISS(changed->kernels->ptx_version = 85);
     EXPECT_MISS(changed->kernels->needs_nvrtc = true);
     EXPECT_MISS(changed->target.name[5] = '\0');
-    const char *original = toy_templates->text;
-    EXPECT_MISS(toy_templates->text = "ret;");
-    toy_templates->text = original;
-    changed->target.sm_count++;
+    EXPECT_MISS(changed->kernels->template_path = "comment.ptx");
+    EXPECT_MISS(nv4_set_word(&changed->kernels->values, "value", "other"));
+    EXPECT_MISS(changed->target.features = 80);
+    changed = toy_recipe(jit, 1);
+    nv4_set_number(&changed->kernels->values, "unused", 1);
     assert_ok(load(changed, NV4_LOAD_CACHE_ONLY));
+    toy_comment[3] = 'b';
+    reopen("sm_90a", NVFP4_COMPILER_AUTO);
+    cr_expect_eq(load(toy_recipe(jit, 1), NV4_LOAD_CACHE_ONLY), NVFP4_ERROR_CACHE_MISS);
+}
+
+Test(jit, a_warm_cache_saves_rendering_and_a_damaged_shortcut_costs_only_that)
+{
+    assert_ok(load(toy_recipe(jit, 1), NV4_LOAD_COMPILE));
+    nv4_hash inputs;
+    assert_ok(nv4_inputs_hash(nv4_templates_hash(), toy_recipe(jit, 1)->kernels, nv4_jit_target(jit), &inputs));
+    const char *path = shelf_path(root, &nv4_shortcut_shelf, inputs);
+    nv4_text good = read_file(path);
+    for (size_t at = 0; at < good.length; at++) {
+        good.data[at] ^= 1;
+        write_file(path, good.data, good.length);
+        good.data[at] ^= 1;
+        toy_renders = 0;
+        for (int pass = 0; pass < 2; pass++) {
+            reopen(NULL, NVFP4_COMPILER_AUTO);
+            assert_ok(load(toy_recipe(jit, 1), NV4_LOAD_COMPILE));
+        }
+        cr_assert_eq(toy_renders, 1);
+    }
+    cr_expect(sim->compiles() == 1 && warnings == 0);
+    nv4_text_free(&good);
 }
 
 Test(jit, a_selected_compiler_takes_the_others_cubin_only_when_cache_only)
@@ -166,7 +194,7 @@ Test(jit, only_the_trial_that_is_kept_remains)
                                       {.recipe = toy_recipe(jit, 3)}};
     assert_ok(nv4_program_create_many(jit, requests, NV4_COUNT(requests), NV4_LOAD_TRIAL, NULL, NULL));
     cr_expect_eq(sim->usage().modules, 3);
-    cr_expect_eq(cubins_on_disk(), 0);
+    cr_expect_eq(count_files(root), 0);
     nv4_program_keep(requests[1].program);
     for (int i = 0; i < NV4_COUNT(requests); i++)
         nv4_program_destroy(requests[i].program);

@@ -118,6 +118,7 @@ Test(launch, a_thread_needs_no_context_and_keeps_the_one_it_has)
     nvfp4_stream stream = nv4_test_stream_create();
     CUcontext other;
     cr_assert_eq(driver->cuCtxCreate(&other, 0, nv4_jit_device(jit)->handle), CUDA_SUCCESS);
+    cr_assert_eq(driver->cuCtxPopCurrent(&other), CUDA_SUCCESS);
     const struct {
         CUcontext current;
         nvfp4_stream stream;

@@ -1,6 +1,6 @@
 runtime_deps = [criterion, support_dep]
-runtime_fixture = static_library('runtime_fixture', 'fixture.c', 'toy.c', dependencies: runtime_deps)
-toy_family = ['-Wl,--wrap=nv4_family_at,--wrap=nv4_template_render,--undefined=__wrap_nv4_family_at']
+runtime_fixture = static_library('runtime_fixture', 'fixture.c', dependencies: runtime_deps)
+toy_family = {'sources': ['toy.c'], 'link_args': ['-Wl,--wrap=nv4_family_at,--wrap=nv4_template_render']}
 
 runtime_tests = {
   'cache': {},
@@ -11,8 +11,8 @@ runtime_tests = {
     'c_args': cuda_headers.found() ? ['-DHAVE_CUDA_HEADERS'] : [],
     'dependencies': [cuda_headers],
   },
-  'jit': {'link_args': toy_family},
-  'launch': {'link_args': toy_family},
+  'jit': toy_family,
+  'launch': toy_family,
   'shipped': {},
 }
 if get_option('tools')

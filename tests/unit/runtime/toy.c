@@ -3,10 +3,14 @@
 #include "base/arith.h"
 #include "kernels/variant.h"
 
-nv4_file toy_templates[] = {
-    {"store.ptx", ".reg .b64 out;\n.reg .b32 word;\n"
+char toy_comment[] = "// a";
+atomic_int toy_renders;
+
+const nv4_file nv4_template_files[] = {
+    {"comment.ptx", toy_comment},
+    {"store.ptx", "#include \"comment.ptx\"\n.reg .b64 out;\n.reg .b32 word;\n"
                   "ld.param.b64 out, [${params}];\n"
-                  "mov.b32 word, ${value};\n"
+                  "mov.b32 word, ${value}; // for sm_${features}\n"
                   "st.global.b32 [out], word;\n"
                   "ret;\n"},
     /* Adds the block's last parameter word to the output, by way of the far end of shared memory. */
@@ -101,8 +105,8 @@ const nv4_family *__wrap_nv4_family_at(int index)
 __typeof__(nv4_template_render) __real_nv4_template_render, __wrap_nv4_template_render;
 nvfp4_status __wrap_nv4_template_render(const nv4_file *files, const char *path, const nv4_values *given, nv4_text *out)
 {
-    (void)files;
-    return __real_nv4_template_render(toy_templates, path, given, out);
+    toy_renders++;
+    return __real_nv4_template_render(files, path, given, out);
 }
 
 nvfp4_problem toy_problem(void)

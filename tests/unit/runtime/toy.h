@@ -9,8 +9,9 @@
  * "family=risky" is the same, but unproven. */
 extern const nv4_family toy_family, risky_family;
 
-/* The templates by path. A test may change their text. */
-extern nv4_file toy_templates[];
+/* The text of a template that the kernel includes, for a test to change. */
+extern char toy_comment[];
+extern atomic_int toy_renders;
 
 nvfp4_problem toy_problem(void);
 /* Lasts for the next 7 calls on the thread. */

@@ -1,0 +1,112 @@
+#include "jit/source.h"
+
+#include "base/arith.h"
+#include "jit/state.h"
+#include "kernels/variant.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+static nv4_source source_of(const nv4_kernel_spec *spec, const nv4_target *target, const char *body)
+{
+    return (nv4_source){.name = spec->name,
+                        .body = body ? body : "",
+                        .target = target->name,
+                        .ptx_version = (int)nv4_max(spec->ptx_version, target->ptx_version),
+                        .threads = spec->threads,
+                        .min_blocks = spec->min_blocks,
+                        .cluster = spec->cluster,
+                        .param_bytes = spec->param_bytes,
+                        .needs_nvrtc = spec->needs_nvrtc};
+}
+
+nvfp4_status nv4_render(const nv4_kernel_spec *spec, const nv4_target *target, nv4_rendering *rendering)
+{
+    *rendering = (nv4_rendering){0};
+    if (spec->param_bytes > NV4_MAX_PARAM_BYTES)
+        return nv4_fail(NVFP4_ERROR_INTERNAL, "kernel %s has %d bytes of parameters, and the limit is %d", spec->name,
+                        spec->param_bytes, NV4_MAX_PARAM_BYTES);
+    NV4_TRY(nv4_kernel_render(spec, target, &rendering->body));
+    rendering->source = source_of(spec, target, rendering->body.data);
+    return nv4_text_status(&rendering->body);
+}
+
+/* Ends and frees `identity`. The shared memory's size counts because it is set on the loaded function. */
+static nvfp4_status hash_with_source(nv4_text *identity, const nv4_kernel_spec *spec, const nv4_source *source,
+                                     nv4_hash *hash)
+{
+    nv4_text_printf(identity, "shared %d, ", spec->shared_bytes);
+    nv4_source_identify(source, identity);
+    nvfp4_status status = nv4_text_status(identity);
+    *hash = nv4_hash_of(identity->data, identity->length);
+    nv4_text_free(identity);
+    return status;
+}
+
+nvfp4_status nv4_rendering_key(const nv4_kernel_spec *spec, const nv4_rendering *rendering, nv4_hash *key)
+{
+    return hash_with_source(&(nv4_text){0}, spec, &rendering->source, key);
+}
+
+nv4_hash nv4_templates_hash(void)
+{
+    /* The release stands for the template engine. */
+    const int release[] = {NVFP4_VERSION_MAJOR, NVFP4_VERSION_MINOR, NVFP4_VERSION_PATCH};
+    nv4_hash hash = nv4_hash_of(release, sizeof release);
+    for (const nv4_file *file = nv4_template_files; file->path; file++) {
+        const nv4_hash chain[] = {hash, nv4_hash_of(file->path, strlen(file->path)),
+                                  nv4_hash_of(file->text, strlen(file->text))};
+        hash = nv4_hash_of(chain, sizeof chain);
+    }
+    return hash;
+}
+
+static void append_string(nv4_text *text, const char *string)
+{
+    nv4_text_append(text, string, strlen(string) + 1);
+}
+
+nvfp4_status nv4_inputs_hash(nv4_hash templates, const nv4_kernel_spec *spec, const nv4_target *target,
+                             nv4_hash *inputs)
+{
+    nv4_text identity = {0};
+    nv4_text_append(&identity, (const char *)templates.bytes, sizeof templates.bytes);
+    nv4_text_printf(&identity, "%d %d %d %d %d ", target->arch, target->features, target->specific, spec->values.count,
+                    spec->values.overflowed);
+    append_string(&identity, spec->template_path);
+    for (const nv4_value *value = spec->values.items; value < spec->values.items + spec->values.count; value++) {
+        append_string(&identity, value->name);
+        append_string(&identity, value->word ? "word" : "number");
+        if (value->word)
+            append_string(&identity, value->word);
+        else
+            nv4_text_append(&identity, (const char *)&value->number, sizeof value->number);
+    }
+    const nv4_source wrapper = source_of(spec, target, NULL);
+    return hash_with_source(&identity, spec, &wrapper, inputs);
+}
+
+nvfp4_status nv4_kernel_ptx(const nv4_kernel_spec *kernel, const nv4_target *target, nv4_text *ptx)
+{
+    nv4_rendering code;
+    nvfp4_status status = nv4_render(kernel, target, &code);
+    if (status == NVFP4_OK) {
+        nv4_source_as_ptx(&code.source, ptx);
+        status = nv4_text_status(ptx);
+    }
+    nv4_text_free(&code.body);
+    return status;
+}
+
+nvfp4_status nv4_kernel_inspect(nv4_jit *jit, const nv4_kernel_spec *kernel, const nv4_target *target,
+                                nv4_compile_report *report)
+{
+    nv4_rendering code;
+    nv4_cubin cubin = {0};
+    nvfp4_status status = nv4_render(kernel, target, &code);
+    if (status == NVFP4_OK)
+        status = nv4_compile(jit->compilers, jit->compiler, &code.source, &cubin, report);
+    free(cubin.bytes);
+    nv4_text_free(&code.body);
+    return status;
+}

@@ -1,0 +1,23 @@
+/* A kernel's text, and the two hashes that find its cubin. */
+#ifndef NV4_JIT_SOURCE_H
+#define NV4_JIT_SOURCE_H
+
+#include "cache/hash.h"
+#include "jit/jit.h"
+
+typedef struct nv4_rendering {
+    nv4_text body; /* free it whatever the result */
+    nv4_source source;
+} nv4_rendering;
+
+nvfp4_status nv4_render(const nv4_kernel_spec *spec, const nv4_target *target, nv4_rendering *rendering);
+
+/* The cubin's key: the hash of the rendered text and whatever else alters the code. */
+nvfp4_status nv4_rendering_key(const nv4_kernel_spec *spec, const nv4_rendering *rendering, nv4_hash *key);
+
+/* The hash of everything that the key follows from. It needs no rendering. */
+nv4_hash nv4_templates_hash(void);
+nvfp4_status nv4_inputs_hash(nv4_hash templates, const nv4_kernel_spec *spec, const nv4_target *target,
+                             nv4_hash *inputs);
+
+#endif
