@@ -80,7 +80,7 @@ struct instruction {
     const char *text; /* in the program's source, from the mnemonic on */
 };
 
-enum { MIN_OPERANDS = 5, MAX_PARAMETER_BYTES = 4096 };
+enum { MIN_OPERANDS = 5, MAX_PARAMETER_BYTES = 32764 };
 
 typedef struct architecture {
     int number;  /* 90 */
