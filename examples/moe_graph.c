@@ -50,7 +50,7 @@ static void route(int step, routing *routes)
 {
     for (int token = 0; token < TOKENS; token++) {
         for (int j = 0; j < TOPK; j++) {
-            routes->ids[token][j] = (3 * step + token + 5 * j) % (EXPERTS + 1) - 1;
+            routes->ids[token][j] = (2 * step + token + 5 * j) % (EXPERTS + 1) - 1;
             routes->weights[token][j] = j == 0 ? 0.75f : 0.25f;
         }
     }

@@ -42,7 +42,7 @@ nvfp4_status nv4_fail_cache_miss(const nvfp4_plan *plan, const char *pin)
     nvfp4_status status = nv4_text_status(&command);
     if (status == NVFP4_OK)
         status = nv4_fail(NVFP4_ERROR_CACHE_MISS, "the effort is cache-only, and %s for %s. To fill it, run: %s",
-                          folder ? "the cache has no kernel for this problem"
+                          folder ? "the cache lacks this problem's kernels"
                                  : "the context uses no cache folder; give it one that has this problem's kernels",
                           arch, command.data);
     nv4_text_free(&command);

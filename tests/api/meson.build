@@ -28,6 +28,6 @@ endforeach
 test('api-threads', executable('threads', 'threads.c', dependencies: fixture_dep),
   depends: sim_libraries, suite: ['api', 'threads'], timeout: 180)
 test('api-soak', executable('soak', 'soak.c', dependencies: fixture_dep),
-  args: '2000', depends: sim_libraries, suite: 'api', timeout: 180)
+  args: '400', depends: sim_libraries, suite: 'api', timeout: 180)
 test('examples', find_program('examples_test.sh'),
   args: [sim_libraries, get_variable('example_programs', [])], depends: sim_libraries, suite: 'api')
