@@ -119,12 +119,13 @@ static void count_registers(const nv4_product *product, const nv4_tiling *tiling
                             nv4_geometry *geometry)
 {
     int sums = tiling->row_blocks * tiling->tokens / 2;
-    int fragments = tiling->row_blocks * (tiling->wgmma ? 26 : 20);
-    geometry->registers = sums + fragments + (tiling->wgmma ? 22 : 32) + (product->fp4_input ? tiling->tokens : 0);
+    /* The assembler keeps wgmma's operands out of the first 24 registers, and every round's apart. */
+    geometry->registers = tiling->wgmma ? 24 + sums + 32 * tiling->row_blocks
+                                        : 36 + sums + 20 * tiling->row_blocks + (product->fp4_input ? tiling->tokens : 0);
 
     int warps = geometry->threads / NV4_WARP;
     int available = register_limit(warps);
-    if (geometry->registers > available && tiling->wgmma) {
+    if (geometry->registers >= available && tiling->wgmma) {
         int groups = geometry->consumer_warps / 4;
         available = (available * (groups + 1) - NV4_PRODUCER_REGISTERS) / groups / 8 * 8;
         geometry->consumer_registers = available = (int)nv4_min(available, 248);
