@@ -35,6 +35,8 @@ static const char *takes(const nvfp4_problem *problem, const nv4_target *target)
 {
     if (target->arch != 90 || !target->specific)
         return "wgmma needs sm_90a";
+    if (problem->op == NV4_OP_MOE && nv4_likely_tokens(problem) == 1)
+        return "an MoE layer with so few tokens runs slot by slot, which TMA cannot follow";
     return nv4_pipeline_takes(problem, target);
 }
 

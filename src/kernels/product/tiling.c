@@ -49,7 +49,7 @@ int nv4_products_of(const nvfp4_problem *problem, const nv4_tiling *tiling, nv4_
     if (problem->op == NV4_OP_GROUPED) {
         first.schedule = NV4_LIST;
         first.max_tokens = largest_group(problem);
-    } else if (runs_slot_by_slot(problem) && !tiling->wgmma) {
+    } else if (runs_slot_by_slot(problem)) {
         first.schedule = NV4_SLOTS;
         first.batches = first.max_tokens * problem->topk;
         first.max_tokens = 1;
