@@ -5,6 +5,21 @@
 static _Thread_local CUstreamCaptureMode thread_mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
 static long captures;
 
+void graph_add(graph *g, const task *t)
+{
+    task *kept = APPEND(g->tasks);
+    *kept = *t;
+    if (t->kind == TASK_LAUNCH)
+        kept->launch.parameters = memcpy(zeroed(t->bytes, 1), t->launch.parameters, t->bytes);
+}
+
+void graph_clear(graph *g)
+{
+    for (size_t i = 0; i < g->tasks.count; i++)
+        free(g->tasks.items[i].launch.parameters);
+    free(g->tasks.items);
+}
+
 CUresult invalidate_capture(graph *g, const char *function)
 {
     g->invalidated = true;
@@ -108,7 +123,7 @@ CUresult cuGraphInstantiateWithFlags(CUgraphExec *executable, CUgraph handle, un
     REQUIRE(g, INVALID_VALUE);
     graph *copy = object_create(EXECUTABLE, sizeof *copy, g->base.context);
     for (size_t i = 0; i < g->tasks.count; i++)
-        *APPEND(copy->tasks) = g->tasks.items[i];
+        graph_add(copy, &g->tasks.items[i]);
     *executable = copy->base.handle;
     return CUDA_SUCCESS;
 }

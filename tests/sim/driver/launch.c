@@ -97,15 +97,19 @@ static CUresult launch_kernel(const CUlaunchConfig *config, CUfunction function,
     TRY(find_stream(config->hStream, &s));
     const module *m = object_find(MODULE, function);
     REQUIRE(m && m->base.context == c && s->base.context == c, INVALID_HANDLE);
+    uint8_t bytes[MAX_PARAMETER_BYTES];
+    memset(bytes, 0, m->program->parameter_bytes);
     task t = {.kind = TASK_LAUNCH,
               .handle = function,
+              .bytes = m->program->parameter_bytes,
               .launch = {.program = m->program,
                          .grid = {config->gridDimX, config->gridDimY, config->gridDimZ},
                          .block = {config->blockDimX, config->blockDimY, config->blockDimZ},
                          .shared_bytes = config->sharedMemBytes,
                          .device = c->device,
                          .sm_count = driver.devices[c->device].sm_count,
-                         .seed = driver.seed}};
+                         .seed = driver.seed,
+                         .parameters = bytes}};
     TRY(read_attributes(config, m->program, &t.launch));
     TRY(check_geometry(m, &t.launch));
     TRY(read_parameters(&t.launch, parameters, extra));

@@ -41,7 +41,7 @@ void object_destroy(object *o)
     else if (o->kind == STREAM)
         byte_set_clear(&((stream *)o)->last_written);
     else if (o->kind == GRAPH || o->kind == EXECUTABLE)
-        free(((graph *)o)->tasks.items);
+        graph_clear((graph *)o);
     objects.items[index_of(o->handle)] = NULL;
     driver.live[o->kind]--;
     free(o);

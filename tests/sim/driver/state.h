@@ -55,7 +55,7 @@ typedef struct task {
     void *handle; /* of a module or an event */
     uint64_t device, source;
     void *host;
-    size_t bytes;
+    size_t bytes; /* to move, or of a launch's parameters */
     uint32_t pattern;
     launch launch;
 } task;
@@ -128,6 +128,8 @@ CUresult launch_task_run(stream *s, const task *t);
 CUresult check_no_capture(const char *function);
 CUresult invalidate_capture(graph *g, const char *function);
 void capture_abandon(graph *g);
+void graph_add(graph *g, const task *t);
+void graph_clear(graph *g);
 /* Sets the launch's cluster, and whether it overlaps. */
 CUresult read_attributes(const CUlaunchConfig *config, const program *p, launch *l);
 uint32_t most_threads(const program *p);

@@ -42,7 +42,7 @@ CUresult submit(CUstream handle, const task *t)
     if (!s->capture)
         return task_run(s, t);
     REQUIRE(!s->capture->invalidated, STREAM_CAPTURE_INVALIDATED);
-    *APPEND(s->capture->tasks) = *t;
+    graph_add(s->capture, t);
     return CUDA_SUCCESS;
 }
 

@@ -16,10 +16,9 @@ void read_a_fragment(const warp *w, const operand *registers, bool brain, float 
 void multiply_tile(warp *w, const operand *d, const operand *c, const float *a, const float *b, size_t depth,
                    size_t b_stride);
 
-/* A K-major matrix in shared memory, as a descriptor gives it (PTX ISA, "Shared Memory Matrix Layout"). */
-typedef struct shared_matrix {
-    uint32_t start, leading, stride, swizzle_bytes;
-} shared_matrix;
+/* Eight e2m1 values times the ue4m3 scale in the low byte, `stride` apart. The ISA requires a scale's top bit to be 0
+ * (5.2.3), so one that has it set gives NaN. */
+void unpack_fp4(uint32_t codes, uint32_t scale, float *values, size_t stride);
 
 static inline shared_matrix shared_matrix_at(uint64_t descriptor, uint32_t swizzle_bytes)
 {

@@ -26,6 +26,26 @@ static void pack(warp *w, const instruction *in, uint32_t mask)
     }
 }
 
+static void pack_halves(warp *w, const instruction *in, uint32_t mask)
+{
+    const uint32_t *low = narrow(w, &in->op[1].items[0]), *high = narrow(w, &in->op[1].items[1]);
+    uint32_t words[LANES];
+    for (uint32_t lane = 0; lane < LANES; lane++)
+        words[lane] = (low[lane] & 0xFFFF) | high[lane] << 16;
+    write_narrow(narrow(w, in->op), words, mask);
+}
+
+static void unpack_word(warp *w, const instruction *in, uint32_t mask)
+{
+    const uint32_t *words = narrow(w, &in->op[1]), kept = (uint32_t)low_bits(in->size);
+    for (uint32_t i = 0; i < in->op[0].count; i++) {
+        uint32_t parts[LANES], shift = i * in->size;
+        for (uint32_t lane = 0; lane < LANES; lane++)
+            parts[lane] = words[lane] >> shift & kept;
+        write_narrow(narrow(w, &in->op[0].items[i]), parts, mask);
+    }
+}
+
 static void unpack(warp *w, const instruction *in, uint32_t mask)
 {
     FOR_LANES (lane, mask) {
@@ -48,7 +68,10 @@ static void decode_mov(decoder *d)
             reject(d, "a value splits into 2 or 4 parts of 8 bits or more");
         bind_vector(d, parts, parts->count, in->size == 8 ? B8 : in->size == 16 ? B16 : B32);
         bind(d, &in->op[!packs], t);
-        in->run = packs ? pack : unpack;
+        if (packs)
+            in->run = type_bits(t) == 32 && parts->count == 2 ? pack_halves : pack;
+        else
+            in->run = type_bits(t) < 64 ? unpack_word : unpack;
     } else if (in->op[1].any_width) {
         bind_result(d, &in->op[0], t);
         in->run = move_special;

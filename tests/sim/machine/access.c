@@ -219,5 +219,5 @@ uint8_t *any_access(warp *w, uint32_t lane, space where, uint64_t address, uint3
         fault(w, lane, BAD_ADDRESS,
               "out-of-bounds parameter access: %u bytes at offset %" PRId64 " of %u, which are read-only", size,
               (int64_t)address, l->program->parameter_bytes);
-    return (uint8_t *)l->parameters + address;
+    return l->parameters + address;
 }

@@ -29,6 +29,7 @@ static void create_warp(cluster *c, block *b, uint32_t index)
     const program *p = c->launch->program;
     warp *w = &b->warps[index];
     *w = (warp){.block = b, .cluster = c, .id = (uint32_t)(w - c->warps), .index = index, .clock = clock_new(c)};
+    w->tensor_clock = clock_new(c);
     w->storage[CONSTANT] = (uint8_t *)p->constants.items;
     uint8_t *registers = own(c, p->register_slots + 1, SLOT_BYTES);
     w->storage[REGISTER] = registers + (-(uintptr_t)registers & 63);
@@ -68,6 +69,7 @@ static void destroy_cluster(cluster *c)
         free(w->copies.items);
         free(w->stores.items);
         free(w->wgmmas.items);
+        free(w->tensor_work.items);
     }
     for (block *b = c->blocks; b < c->blocks + c->block_count; b++) {
         mbarriers_clear(b);
@@ -124,6 +126,7 @@ static void start_warp(warp *w)
     w->wgmma_groups = 0;
     w->register_limit = initial_registers(l->program, volume(l->block));
     clock_clear(c, w->clock);
+    clock_clear(c, w->tensor_clock);
     w->clock[w->id] = 1;
     w->clock[c->warp_count] = !l->overlaps;
     for (uint64_t used = l->program->specials_used; used; used &= used - 1) {

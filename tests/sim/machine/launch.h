@@ -21,7 +21,7 @@ typedef struct launch {
     bool overlaps; /* may start before the stream's previous kernel has finished */
     int device, sm_count;
     uint64_t seed;
-    uint8_t parameters[MAX_PARAMETER_BYTES];
+    uint8_t *parameters;
 } launch;
 
 static inline uint32_t volume(const uint32_t sides[3])

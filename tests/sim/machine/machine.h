@@ -67,6 +67,18 @@ typedef struct queued_wgmma {
     bool accumulate;
 } queued_wgmma;
 
+/* A K-major matrix in shared memory, as a descriptor gives it (PTX ISA 9.7.16.3.3; wgmma's is the same). */
+typedef struct shared_matrix {
+    uint32_t start, leading, stride, swizzle_bytes;
+} shared_matrix;
+
+/* A tcgen05.mma or tcgen05.cp in flight, with the shared memory that it reads. */
+typedef struct tensor_work {
+    const instruction *origin;
+    uint32_t lane, epoch, chunks, rows[2];
+    shared_matrix sources[2];
+} tensor_work;
+
 typedef struct register_state {
     uint32_t users;       /* wgmmas in flight */
     uint32_t written_era; /* the warp's count of wgmma.fence, when another instruction last wrote it */
@@ -101,6 +113,10 @@ struct warp {
     uint32_t wgmma_groups, wgmma_era;
     register_state *register_states;
     uint32_t register_limit;
+
+    LIST(tensor_work) tensor_work;
+    uint64_t tensor_work_landed;
+    vector_clock tensor_clock; /* its clock at the latest tcgen05.fence::after_thread_sync */
 };
 
 typedef struct named_barrier {
@@ -116,6 +132,7 @@ struct block {
     uint32_t live_warps;
     uint8_t *shared;
     struct granule *shadow;
+    struct tensor_memory *tensor_memory;
     uint32_t proxy_fences;
     named_barrier barriers[NAMED_BARRIERS];
     LIST(mbarrier *) mbarriers;

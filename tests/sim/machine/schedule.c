@@ -1,6 +1,8 @@
 /* A warp runs the lanes that are earliest in the code, so lanes that diverged meet again as soon as they can. */
 #include "machine/schedule.h"
 
+#include "machine/tensor_memory.h"
+
 enum { MAX_IDLE_ROUNDS = 20000, MAX_CLUSTER_INSTRUCTIONS = 400000000 };
 
 static uint32_t draw(cluster *c, uint32_t limit)
@@ -74,8 +76,10 @@ static void exit_lanes(warp *w, path *p, uint32_t mask)
     p->mask &= ~mask;
     w->live &= ~mask;
     w->cluster->progress++;
-    if (!w->live && !--w->block->live_warps)
+    if (!w->live && !--w->block->live_warps) {
         copies_check_finished(w->block);
+        tensor_memory_finish(w->block);
+    }
     barriers_notice_exit(w);
 }
 

@@ -202,7 +202,7 @@ static const opcode *find_opcode(decoder *d)
 {
     static const opcode *const tables[] = {integer_opcodes,  move_opcodes, memory_opcodes, convert_opcodes,
                                            float_opcodes,    mma_opcodes,  warp_opcodes,   barrier_opcodes,
-                                           mbarrier_opcodes, copy_opcodes, wgmma_opcodes};
+                                           mbarrier_opcodes, copy_opcodes, wgmma_opcodes,  tcgen05_opcodes};
     for (size_t i = 0; i < COUNT(tables); i++)
         for (const opcode *entry = tables[i]; entry->names; entry++)
             if (word_index(d->name, entry->names) >= 0)

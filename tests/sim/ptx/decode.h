@@ -73,11 +73,13 @@ typedef struct opcode {
 
 /* Each ends with an empty entry. */
 extern const opcode integer_opcodes[], float_opcodes[], move_opcodes[], convert_opcodes[], memory_opcodes[],
-    warp_opcodes[], barrier_opcodes[], mbarrier_opcodes[], copy_opcodes[], mma_opcodes[], wgmma_opcodes[];
+    warp_opcodes[], barrier_opcodes[], mbarrier_opcodes[], copy_opcodes[], mma_opcodes[], wgmma_opcodes[],
+    tcgen05_opcodes[];
 
 /* For the mnemonics that two files share. */
 void decode_float_arithmetic(decoder *d, type t);
 void decode_bulk_copy(decoder *d);
 void decode_async_store(decoder *d);
+void decode_tensor_work(decoder *d);
 
 #endif
