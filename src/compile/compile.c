@@ -1,8 +1,10 @@
 #include "compile/compile.h"
 
+#include "base/arith.h"
 #include "compile/backend.h"
 
 #include <limits.h>
+#include <locale.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -91,7 +93,7 @@ static nvfp4_status fail_without(const nv4_compilers *compilers, nvfp4_compiler 
                     source->target);
 }
 
-/* The number in "72 registers", or 0. */
+/* The number in "8 bytes spill loads", or 0. */
 static int number_before(const char *log, const char *words)
 {
     const char *at = strstr(log, words);
@@ -104,8 +106,9 @@ static int number_before(const char *log, const char *words)
 
 static void read_report(const char *log, nv4_compile_report *report)
 {
+    const char *used = strstr(log, "Used ");
     *report = (nv4_compile_report){
-        .registers = number_before(log, " registers,"),
+        .registers = used ? (int)strtol(used + strlen("Used "), NULL, 10) : 0,
         .spill_bytes = number_before(log, " bytes spill stores") + number_before(log, " bytes spill loads"),
     };
     const char *loss = strstr(log, "Potential Performance Loss");
@@ -113,20 +116,54 @@ static void read_report(const char *log, nv4_compile_report *report)
         snprintf(report->performance_loss, sizeof report->performance_loss, "%.*s", (int)strcspn(loss, "\n"), loss);
 }
 
+/* Asked for a target that it does not know, an old compiler prints to the host's stderr. Releases
+ * before 12.3 do not all tell their version, so they are left to try. */
+static int first_release_with(int ptx_version)
+{
+    static const int releases[][2] = {{90, 13000}, {88, 12090}, {86, 12080}, {85, 12050}, {84, 12040}, {83, 12030}};
+    for (int i = 0; i < NV4_COUNT(releases); i++)
+        if (ptx_version >= releases[i][0])
+            return releases[i][1];
+    return 0;
+}
+
 static nvfp4_status run_backend(const nv4_backend *backend, const nv4_compiler_library *library,
                                 const nv4_source *source, nv4_cubin *cubin, nv4_text *log)
 {
+    int needed = first_release_with(source->ptx_version);
+    if (library->version < needed)
+        return nv4_fail(NVFP4_ERROR_NO_COMPILER,
+                        "%s %d.%d (%s) is too old for kernel %s on %s; install CUDA %d.%d's or later, and name its "
+                        "folder in NVFP4_COMPILER_PATH",
+                        backend->title, library->version / 1000, library->version % 1000 / 10, library->path,
+                        source->name, source->target, needed / 1000, needed % 1000 / 10);
     nv4_text input = {0};
     backend->wrap(source, &input);
     nvfp4_status status = nv4_text_status(&input);
-    if (status == NVFP4_OK)
+    if (status == NVFP4_OK) {
+        /* The host's locale must not change how a decimal constant is read. */
+        locale_t plain = newlocale(LC_ALL_MASK, "C", (locale_t)0);
+        locale_t before = uselocale(plain);
         status = backend->compile(library, source->target, &input, cubin, log);
+        uselocale(before);
+        if (plain)
+            freelocale(plain);
+    }
     nv4_text_free(&input);
     if (status == NVFP4_ERROR_COMPILE)
         return nv4_fail(status, "%s %d.%d (%s) could not compile kernel %s for %s: %s", backend->title,
                         library->version / 1000, library->version % 1000 / 10, library->path, source->name,
                         source->target, log->data ? log->data : "it gave no reason");
     return status == NVFP4_OK ? nv4_text_status(log) : status;
+}
+
+static nvfp4_compiler choose(nv4_compilers *compilers, const nv4_source *source)
+{
+    const nv4_compiler_library *nvjitlink = open_library(compilers, NVFP4_COMPILER_NVJITLINK);
+    if (nvjitlink && nvjitlink->version >= first_release_with(source->ptx_version))
+        return NVFP4_COMPILER_NVJITLINK;
+    return nvjitlink && !open_library(compilers, NVFP4_COMPILER_NVRTC) ? NVFP4_COMPILER_NVJITLINK
+                                                                       : NVFP4_COMPILER_NVRTC;
 }
 
 nvfp4_status nv4_compile(nv4_compilers *compilers, nvfp4_compiler compiler, const nv4_source *source, nv4_cubin *cubin,
@@ -141,7 +178,7 @@ nvfp4_status nv4_compile(nv4_compilers *compilers, nvfp4_compiler compiler, cons
         compiler = NVFP4_COMPILER_NVRTC;
     nvfp4_compiler chosen = compiler;
     if (compiler == NVFP4_COMPILER_AUTO)
-        chosen = open_library(compilers, NVFP4_COMPILER_NVJITLINK) ? NVFP4_COMPILER_NVJITLINK : NVFP4_COMPILER_NVRTC;
+        chosen = choose(compilers, source);
     const nv4_compiler_library *library = open_library(compilers, chosen);
     if (!library)
         return fail_without(compilers, compiler, source);

@@ -8,6 +8,7 @@
 #include "sim/sim.h"
 
 #include <dlfcn.h>
+#include <locale.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -139,6 +140,25 @@ Test(compile, an_error_carries_the_assemblers_words)
         cr_expect_null(cubin.bytes);
         cr_expect_eq(nv4_compile(compilers, both[i], &future, &cubin, NULL), NVFP4_ERROR_COMPILE);
         expect_contains(nvfp4_last_error(), "sm_990");
+    }
+}
+
+Test(compile, decimal_commas_change_no_cubin)
+{
+    need_both();
+    nv4_source source = plain;
+    source.body = ".reg .b64 p; .reg .f32 x; ld.param.b64 p, [k_param_0]; mov.f32 x, 1.5; st.global.f32 [p], x;";
+    for (int i = 0; i < NV4_COUNT(both); i++) {
+        nv4_cubin cubins[2];
+        for (int commas = 1; commas >= 0; commas--) {
+            if (!setlocale(LC_ALL, commas ? "de_DE.UTF-8" : "C"))
+                cr_skip_test("the locale de_DE.UTF-8 is not installed");
+            assert_ok(nv4_compile(compilers, both[i], &source, &cubins[commas], NULL));
+            cr_expect_str_eq(localeconv()->decimal_point, commas ? "," : ".");
+        }
+        cr_expect(cubins[0].size == cubins[1].size && memcmp(cubins[0].bytes, cubins[1].bytes, cubins[0].size) == 0);
+        free(cubins[0].bytes);
+        free(cubins[1].bytes);
     }
 }
 
