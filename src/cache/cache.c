@@ -60,8 +60,8 @@ void nv4_cache_close(nv4_cache *cache)
 {
     if (!cache)
         return;
-    nv4_table_clear(&cache->unwritten_records, free);
-    nv4_table_clear(&cache->shipped_records, free);
+    nv4_map_clear(&cache->unwritten_records, free);
+    nv4_map_clear(&cache->shipped_records, free);
     pthread_mutex_destroy(&cache->lock);
     free(cache->folder);
     free(cache);

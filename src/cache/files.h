@@ -24,7 +24,7 @@ struct nv4_cache {
 
     const nv4_file *shipped_files; /* NULL: the library's own */
     pthread_mutex_t lock;          /* of what follows */
-    nv4_table unwritten_records, shipped_records;
+    nv4_map unwritten_records, shipped_records;
     bool shipped_indexed;
 };
 

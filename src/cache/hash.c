@@ -46,71 +46,71 @@ void nv4_hash_format(nv4_hash hash, char text[NV4_HASH_TEXT_CAPACITY])
     *text = '\0';
 }
 
-static nv4_table_item **bucket_of(const nv4_table *table, nv4_hash key)
+static nv4_map_item **bucket_of(const nv4_map *map, nv4_hash key)
 {
     size_t bits;
     memcpy(&bits, key.bytes, sizeof bits);
-    return &table->buckets[bits & (table->bucket_count - 1)];
+    return &map->buckets[bits & (map->bucket_count - 1)];
 }
 
-void *nv4_table_find(const nv4_table *table, nv4_hash key)
+void *nv4_map_find(const nv4_map *map, nv4_hash key)
 {
-    nv4_table_item *item = table->buckets ? *bucket_of(table, key) : NULL;
+    nv4_map_item *item = map->buckets ? *bucket_of(map, key) : NULL;
     while (item && !nv4_hash_equal(item->key, key))
         item = item->next;
     return item;
 }
 
-static void link_item(nv4_table *table, nv4_table_item *item)
+static void link_item(nv4_map *map, nv4_map_item *item)
 {
-    nv4_table_item **bucket = bucket_of(table, item->key);
+    nv4_map_item **bucket = bucket_of(map, item->key);
     item->next = *bucket;
     *bucket = item;
-    table->item_count++;
+    map->item_count++;
 }
 
-static nvfp4_status grow(nv4_table *table)
+static nvfp4_status grow(nv4_map *map)
 {
-    nv4_table grown = {.bucket_count = table->bucket_count ? 2 * table->bucket_count : 64};
-    grown.buckets = (nv4_table_item **)calloc(grown.bucket_count, sizeof(nv4_table_item *));
+    nv4_map grown = {.bucket_count = map->bucket_count ? 2 * map->bucket_count : 64};
+    grown.buckets = (nv4_map_item **)calloc(grown.bucket_count, sizeof(nv4_map_item *));
     if (!grown.buckets)
-        return nv4_fail(NVFP4_ERROR_OUT_OF_MEMORY, "out of host memory for a table of %zu entries", grown.bucket_count);
-    for (size_t i = 0; i < table->bucket_count; i++)
-        while (table->buckets[i]) {
-            nv4_table_item *item = table->buckets[i];
-            table->buckets[i] = item->next;
+        return nv4_fail(NVFP4_ERROR_OUT_OF_MEMORY, "out of host memory for a map of %zu entries", grown.bucket_count);
+    for (size_t i = 0; i < map->bucket_count; i++)
+        while (map->buckets[i]) {
+            nv4_map_item *item = map->buckets[i];
+            map->buckets[i] = item->next;
             link_item(&grown, item);
         }
-    free((void *)table->buckets);
-    *table = grown;
+    free((void *)map->buckets);
+    *map = grown;
     return NVFP4_OK;
 }
 
-nvfp4_status nv4_table_add(nv4_table *table, nv4_table_item *item)
+nvfp4_status nv4_map_add(nv4_map *map, nv4_map_item *item)
 {
-    if (table->item_count == table->bucket_count)
-        NV4_TRY(grow(table));
-    link_item(table, item);
+    if (map->item_count == map->bucket_count)
+        NV4_TRY(grow(map));
+    link_item(map, item);
     return NVFP4_OK;
 }
 
-void nv4_table_remove(nv4_table *table, nv4_table_item *item)
+void nv4_map_remove(nv4_map *map, nv4_map_item *item)
 {
-    nv4_table_item **link = bucket_of(table, item->key);
+    nv4_map_item **link = bucket_of(map, item->key);
     while (*link != item)
         link = &(*link)->next;
     *link = item->next;
-    table->item_count--;
+    map->item_count--;
 }
 
-void nv4_table_clear(nv4_table *table, void (*free_item)(void *item))
+void nv4_map_clear(nv4_map *map, void (*free_item)(void *item))
 {
-    for (size_t i = 0; i < table->bucket_count; i++)
-        while (table->buckets[i]) {
-            nv4_table_item *item = table->buckets[i];
-            table->buckets[i] = item->next;
+    for (size_t i = 0; i < map->bucket_count; i++)
+        while (map->buckets[i]) {
+            nv4_map_item *item = map->buckets[i];
+            map->buckets[i] = item->next;
             free_item(item);
         }
-    free((void *)table->buckets);
-    *table = (nv4_table){0};
+    free((void *)map->buckets);
+    *map = (nv4_map){0};
 }

@@ -1,4 +1,4 @@
-/* XXH3-128, and a table keyed by it. */
+/* XXH3-128, and a map keyed by it. */
 #ifndef NV4_CACHE_HASH_H
 #define NV4_CACHE_HASH_H
 
@@ -19,22 +19,22 @@ nv4_hash nv4_hash_lines(const char *const *lines, int count);
 bool nv4_hash_equal(nv4_hash a, nv4_hash b);
 void nv4_hash_format(nv4_hash hash, char text[NV4_HASH_TEXT_CAPACITY]);
 
-/* The first member of whatever a table holds. */
-typedef struct nv4_table_item {
+/* The first member of whatever a map holds. */
+typedef struct nv4_map_item {
     nv4_hash key;
-    struct nv4_table_item *next;
-} nv4_table_item;
+    struct nv4_map_item *next;
+} nv4_map_item;
 
 /* Start from {0}. The caller locks. */
-typedef struct nv4_table {
-    nv4_table_item **buckets;
+typedef struct nv4_map {
+    nv4_map_item **buckets;
     size_t bucket_count, item_count;
-} nv4_table;
+} nv4_map;
 
-void *nv4_table_find(const nv4_table *table, nv4_hash key);
+void *nv4_map_find(const nv4_map *map, nv4_hash key);
 /* The key must be new. */
-nvfp4_status nv4_table_add(nv4_table *table, nv4_table_item *item);
-void nv4_table_remove(nv4_table *table, nv4_table_item *item);
-void nv4_table_clear(nv4_table *table, void (*free_item)(void *item));
+nvfp4_status nv4_map_add(nv4_map *map, nv4_map_item *item);
+void nv4_map_remove(nv4_map *map, nv4_map_item *item);
+void nv4_map_clear(nv4_map *map, void (*free_item)(void *item));
 
 #endif

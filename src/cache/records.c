@@ -8,37 +8,37 @@
 #include <string.h>
 
 typedef struct held_record {
-    nv4_table_item item;
+    nv4_map_item item;
     nv4_record record;
 } held_record;
 
-static bool recall(const nv4_table *table, nv4_hash key, nv4_record *record)
+static bool recall(const nv4_map *map, nv4_hash key, nv4_record *record)
 {
-    const held_record *held = nv4_table_find(table, key);
+    const held_record *held = nv4_map_find(map, key);
     if (held)
         *record = held->record;
     return held != NULL;
 }
 
-static nvfp4_status hold_if_new(nv4_table *table, nv4_hash key, const nv4_record *record)
+static nvfp4_status hold_if_new(nv4_map *map, nv4_hash key, const nv4_record *record)
 {
-    if (nv4_table_find(table, key))
+    if (nv4_map_find(map, key))
         return NVFP4_OK;
     held_record *held = malloc(sizeof *held);
     if (!held)
         return nv4_fail(NVFP4_ERROR_OUT_OF_MEMORY, "out of host memory for a record");
     *held = (held_record){.item.key = key, .record = *record};
-    nvfp4_status status = nv4_table_add(table, &held->item);
+    nvfp4_status status = nv4_map_add(map, &held->item);
     if (status != NVFP4_OK)
         free(held);
     return status;
 }
 
-static void forget(nv4_table *table, nv4_hash key)
+static void forget(nv4_map *map, nv4_hash key)
 {
-    held_record *held = nv4_table_find(table, key);
+    held_record *held = nv4_map_find(map, key);
     if (held)
-        nv4_table_remove(table, &held->item);
+        nv4_map_remove(map, &held->item);
     free(held);
 }
 
@@ -81,15 +81,15 @@ static nv4_hash shipped_hash(const nv4_record_key *key, int index)
     return hash;
 }
 
-static nvfp4_status index_record(void *table, const nv4_record_key *key, const nv4_record *record)
+static nvfp4_status index_record(void *map, const nv4_record_key *key, const nv4_record *record)
 {
     nv4_record_key any_gpu = *key;
     any_gpu.gpu = NULL;
     int index = 0;
-    while (index < UCHAR_MAX && nv4_table_find(table, shipped_hash(&any_gpu, index)))
+    while (index < UCHAR_MAX && nv4_map_find(map, shipped_hash(&any_gpu, index)))
         index++;
-    NV4_TRY(hold_if_new(table, shipped_hash(&any_gpu, index), record));
-    return hold_if_new(table, shipped_hash(key, 0), record);
+    NV4_TRY(hold_if_new(map, shipped_hash(&any_gpu, index), record));
+    return hold_if_new(map, shipped_hash(key, 0), record);
 }
 
 /* False if memory ran out, and a later lookup should try again. */
@@ -106,7 +106,7 @@ static bool index_shipped(nv4_cache *cache)
         if (status != NVFP4_OK)
             nv4_log_message(&cache->log, NVFP4_LOG_WARNING, "shipped records %s: %s", file->path, nvfp4_last_error());
         if (status == NVFP4_ERROR_OUT_OF_MEMORY) {
-            nv4_table_clear(&cache->shipped_records, free);
+            nv4_map_clear(&cache->shipped_records, free);
             return false;
         }
     }

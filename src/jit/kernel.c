@@ -140,7 +140,7 @@ static nvfp4_status make(nv4_jit *jit, const order *o, nv4_kernel *kernel)
 /* With the lock held. Gives a kernel that is ready, or a pending one that the caller must make. */
 static nvfp4_status find_or_claim(nv4_jit *jit, nv4_hash key, nv4_kernel **kernel)
 {
-    while ((*kernel = nv4_table_find(&jit->kernels, key)) && (*kernel)->pending)
+    while ((*kernel = nv4_map_find(&jit->kernels, key)) && (*kernel)->pending)
         pthread_cond_wait(&jit->kernel_settled, &jit->lock);
     if (*kernel) {
         (*kernel)->users++;
@@ -150,7 +150,7 @@ static nvfp4_status find_or_claim(nv4_jit *jit, nv4_hash key, nv4_kernel **kerne
     if (!made)
         return nv4_fail(NVFP4_ERROR_OUT_OF_MEMORY, "out of host memory for a kernel");
     *made = (nv4_kernel){.item.key = key, .pending = true, .users = 1};
-    nvfp4_status status = nv4_table_add(&jit->kernels, &made->item);
+    nvfp4_status status = nv4_map_add(&jit->kernels, &made->item);
     if (status == NVFP4_OK)
         *kernel = made;
     else
@@ -171,7 +171,7 @@ static nvfp4_status acquire(nv4_jit *jit, nv4_hash key, const order *o, nv4_kern
         pthread_mutex_lock(&jit->lock);
         kernel->pending = false;
         if (status != NVFP4_OK)
-            nv4_table_remove(&jit->kernels, &kernel->item);
+            nv4_map_remove(&jit->kernels, &kernel->item);
         pthread_cond_broadcast(&jit->kernel_settled);
         pthread_mutex_unlock(&jit->lock);
         if (status != NVFP4_OK)
@@ -237,7 +237,7 @@ void nv4_kernel_release(nv4_jit *jit, nv4_kernel *kernel)
     pthread_mutex_lock(&jit->lock);
     bool is_last = --kernel->users == 0 && !kernel->kept;
     if (is_last)
-        nv4_table_remove(&jit->kernels, &kernel->item);
+        nv4_map_remove(&jit->kernels, &kernel->item);
     pthread_mutex_unlock(&jit->lock);
     if (is_last)
         unload(jit, kernel);
@@ -247,9 +247,9 @@ void nv4_kernels_unload_all(nv4_jit *jit)
 {
     for (size_t i = 0; i < jit->kernels.bucket_count; i++)
         while (jit->kernels.buckets[i]) {
-            nv4_table_item *item = jit->kernels.buckets[i];
-            nv4_table_remove(&jit->kernels, item);
+            nv4_map_item *item = jit->kernels.buckets[i];
+            nv4_map_remove(&jit->kernels, item);
             unload(jit, (nv4_kernel *)item);
         }
-    nv4_table_clear(&jit->kernels, free);
+    nv4_map_clear(&jit->kernels, free);
 }

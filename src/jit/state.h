@@ -20,11 +20,11 @@ struct nv4_jit {
 
     pthread_mutex_t lock; /* of the table and its kernels; never held to compile, load or touch a file */
     pthread_cond_t kernel_settled;
-    nv4_table kernels;
+    nv4_map kernels;
 };
 
 typedef struct nv4_kernel {
-    nv4_table_item item;
+    nv4_map_item item;
     bool pending; /* one thread is making it, and the others wait */
     bool kept;
     int users;

@@ -2,6 +2,7 @@
 #include "commands.h"
 #include "inventory.h"
 
+#include "../cli/output.h"
 #include "base/arith.h"
 #include "cache/record_text.h"
 #include "compile/compile.h"
@@ -114,67 +115,56 @@ static nvfp4_status describe_list(const nv4_cache *cache, const nv4_inventory *i
     return NVFP4_OK;
 }
 
-static void append_member(nv4_text *text, const char *key, const char *value)
+static void print_object(const nv4_entry *entry, FILE *out)
 {
-    nv4_text_printf(text, value ? ", \"%s\": \"" : ", \"%s\": null", key);
-    if (!value)
-        return;
-    for (; *value; value++) {
-        if (*value == '"' || *value == '\\' || (unsigned char)*value < ' ')
-            nv4_text_printf(text, "\\u%04x", (unsigned char)*value);
-        else
-            nv4_text_append(text, value, 1);
+    nv4_json json = {.file = out};
+    if (entry->kind == NV4_ENTRY_RECORD) {
+        const nv4_record_file *file = &entry->record;
+        nv4_json_text(&json, "kind", "record");
+        nv4_json_text(&json, "problem", file->key.problem);
+        nv4_json_text(&json, "variant", file->record.variant);
+        nv4_json_text(&json, "gpu", file->key.gpu);
+        nv4_json_text(&json, "target", file->key.target);
+        nv4_json_text(&json, "features", file->key.features);
+        nv4_json_measure(&json, "us", file->record.microseconds);
+    } else {
+        nv4_json_text(&json, "kind", "kernel");
+        nv4_json_text(&json, "file", entry->name);
+        nv4_json_text(&json, "name", entry->cubin.name);
+        nv4_json_text(&json, "target", entry->cubin.target);
+        nv4_json_text(&json, "compiler", nv4_compiler_name(entry->cubin.compiler));
+        nv4_json_count(&json, "bytes", (int64_t)entry->bytes);
     }
-    nv4_text_printf(text, "\"");
+    nv4_json_end(&json);
 }
 
-static void append_record_object(const nv4_record_file *file, nv4_text *text)
+static void print_array(const nv4_inventory *inventory, FILE *out)
 {
-    nv4_text_printf(text, "{\"kind\": \"record\"");
-    append_member(text, "problem", file->key.problem);
-    append_member(text, "variant", file->record.variant);
-    append_member(text, "gpu", file->key.gpu);
-    append_member(text, "target", file->key.target);
-    append_member(text, "features", file->key.features);
-    if (file->record.microseconds > 0)
-        nv4_text_printf(text, ", \"us\": %.3f}", file->record.microseconds);
-    else
-        nv4_text_printf(text, ", \"us\": null}");
-}
-
-static void append_kernel_object(const nv4_entry *entry, nv4_text *text)
-{
-    nv4_text_printf(text, "{\"kind\": \"kernel\"");
-    append_member(text, "file", entry->name);
-    append_member(text, "name", entry->cubin.name);
-    append_member(text, "target", entry->cubin.target);
-    append_member(text, "compiler", nv4_compiler_name(entry->cubin.compiler));
-    nv4_text_printf(text, ", \"bytes\": %llu}", (unsigned long long)entry->bytes);
-}
-
-static nvfp4_status describe_json(const nv4_cache *cache, const nv4_inventory *inventory, nv4_text *text)
-{
-    nv4_inventory_remark(cache, inventory);
-    nv4_text_printf(text, "[");
+    fputs("[", out);
     const char *separator = "\n  ";
     for (size_t i = 0; i < inventory->count; i++) {
         const nv4_entry *entry = &inventory->entries[i];
-        if (!nv4_entry_is_good(entry, NV4_ENTRY_RECORD) && !nv4_entry_is_good(entry, NV4_ENTRY_KERNEL))
-            continue;
-        nv4_text_printf(text, "%s", separator);
-        separator = ",\n  ";
-        if (entry->kind == NV4_ENTRY_RECORD)
-            append_record_object(&entry->record, text);
-        else
-            append_kernel_object(entry, text);
+        if (nv4_entry_is_good(entry, NV4_ENTRY_RECORD) || nv4_entry_is_good(entry, NV4_ENTRY_KERNEL)) {
+            fputs(separator, out);
+            separator = ",\n  ";
+            print_object(entry, out);
+        }
     }
-    nv4_text_printf(text, "\n]\n");
-    return NVFP4_OK;
+    fputs("\n]\n", out);
 }
 
 nvfp4_status nv4_cache_list(nv4_cache *cache, bool json, FILE *out)
 {
-    return report(cache, false, json ? describe_json : describe_list, out);
+    if (!json)
+        return report(cache, false, describe_list, out);
+    nv4_inventory inventory;
+    nvfp4_status status = nv4_inventory_take(cache, false, &inventory);
+    if (status == NVFP4_OK) {
+        nv4_inventory_remark(cache, &inventory);
+        print_array(&inventory, out);
+    }
+    nv4_inventory_free(&inventory);
+    return status;
 }
 
 static nvfp4_status describe_faults(const nv4_cache *cache, const nv4_inventory *inventory, nv4_text *text)

@@ -1,7 +1,7 @@
 #include "fixture.h"
 
-#include "../../../tools/cache/commands.h"
 #include "base/arith.h"
+#include "cache/commands.h"
 #include "cache/shortcuts.h"
 
 #include <stdlib.h>
@@ -9,6 +9,8 @@
 #include <time.h>
 #include <unistd.h>
 #include <utime.h>
+
+const char nv4_tool_name[] = "cache_commands_test";
 
 static const char *root;
 static nv4_cache *cache;

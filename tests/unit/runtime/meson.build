@@ -16,7 +16,12 @@ runtime_tests = {
   'shipped': {},
 }
 if get_option('tools')
-  runtime_tests += {'cache_commands': {'sources': cache_command_sources}}
+  runtime_tests += {
+    'cache_commands': {
+      'sources': [cache_command_sources, '../../../tools/cli/output.c'],
+      'dependencies': [declare_dependency(include_directories: '../../../tools')],
+    },
+  }
 endif
 
 foreach name, extra : runtime_tests
