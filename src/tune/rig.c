@@ -19,7 +19,7 @@ static const struct {
     [NV4_RIG_READ] = {"nvfp4_tune_read", "tune/read.ptx"},
 };
 
-static void describe_kernel(int kernel, nv4_kernel_spec *spec)
+void nv4_rig_describe(int kernel, nv4_kernel_spec *spec)
 {
     spec->name = kernels[nv4_min(kernel, NV4_RIG_READ)].name;
     spec->template_path = kernels[nv4_min(kernel, NV4_RIG_READ)].template_path;
@@ -45,7 +45,7 @@ static nvfp4_status load_kernels(nv4_rig *rig)
     for (int i = 0; i < NV4_RIG_KERNELS; i++) {
         recipes[i].target = *nv4_jit_target(rig->jit);
         recipes[i].kernel_count = 1;
-        describe_kernel(i, &recipes[i].kernels[0]);
+        nv4_rig_describe(i, &recipes[i].kernels[0]);
         requests[i].recipe = &recipes[i];
     }
     nvfp4_status status = nv4_program_create_many(rig->jit, requests, NV4_RIG_KERNELS, NV4_LOAD_COMPILE, NULL, NULL);

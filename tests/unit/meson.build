@@ -7,3 +7,9 @@ foreach name : ['format', 'reference']
   test(name, executable(name + '_test', name + '_test.c', dependencies: [criterion, support_dep]), suite: 'unit')
 endforeach
 subdir('runtime')
+
+
+foreach name : ['workload']
+  test(name, executable(name + '_test', name + '_test.c', dependencies: [criterion, support_dep]),
+    suite: 'unit', depends: sim_libraries, timeout: 180)
+endforeach

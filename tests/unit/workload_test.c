@@ -1,0 +1,272 @@
+/* The tuner's operands, reference kernels and check, on the test device. */
+#include "api/internal.h"
+#include "format/numbers.h"
+#include "format/reference.h"
+#include "support/device.h"
+#include "support/host.h"
+#include "tune/timing.h"
+
+#include <criterion/criterion.h>
+#include <math.h>
+#include <string.h>
+
+#define ASSERT_OK(call) cr_assert_eq(call, NVFP4_OK, "%s", nvfp4_last_error())
+
+static nv4_rig *rig;
+static nv4_workload *workload;
+static char *mirror; /* the arena, on the host */
+
+static void open_workload(const char *text)
+{
+    if (!rig)
+        ASSERT_OK(nv4_rig_create(nv4_context_jit(nv4_test_context(nv4_test_device_at(0), NULL, 0)), &rig));
+    nvfp4_problem problem;
+    ASSERT_OK(nv4_problem_parse(text, &problem));
+    nv4_workload_destroy(workload);
+    ASSERT_OK(nv4_workload_create(rig, &problem, &workload));
+    size_t bytes = nv4_workload_span(workload, 0, NV4_REGION_DOWN_PAIRS).bytes;
+    free(mirror);
+    mirror = nv4_test_calloc(bytes, 1);
+    ASSERT_OK(nv4_rig_download(rig, mirror, rig->arena.address, bytes));
+}
+
+static void close_workload(void)
+{
+    free(mirror);
+    nv4_workload_destroy(workload);
+    nv4_rig_destroy(rig);
+}
+
+TestSuite(workload, .fini = close_workload, .timeout = 120);
+
+static void *on_host(const void *device)
+{
+    return device ? mirror + ((uintptr_t)device - rig->arena.address) : NULL;
+}
+
+static void *region_on_host(nv4_region region, int part, int call)
+{
+    return on_host(nv4_device_pointer(nv4_workload_address(workload, region, part, call)));
+}
+
+static void move_to_host(nv4_weights *weights)
+{
+    weights->values = on_host(weights->values);
+    weights->scales = on_host(weights->scales);
+    weights->bias = on_host(weights->bias);
+    weights->global_scale[0].device = on_host(weights->global_scale[0].device);
+}
+
+/* The float64 reference of one part, for all its batches. */
+static nv4_expected *host_reference(int index, int64_t *count)
+{
+    nvfp4_problem part;
+    nv4_part_get(&workload->problem, index, &part);
+    nv4_call call = nv4_workload_part_call(workload, index, 0);
+    move_to_host(&call.weights);
+    move_to_host(&call.gate);
+    move_to_host(&call.down);
+    call.input = on_host(call.input);
+    call.input_scales = on_host(call.input_scales);
+    call.routing = on_host(call.routing);
+    call.route_weights = on_host(call.route_weights);
+    int64_t each = part.tokens * nv4_output_columns(&part);
+    *count = part.batches * each;
+    nv4_expected *expected = nv4_test_calloc((size_t)*count + 1, sizeof *expected);
+    for (int64_t batch = 0; batch < part.batches && each; batch++) {
+        nv4_tile tile = nv4_reference_whole(&part, &call, batch);
+        ASSERT_OK(nv4_reference_compute(&part, &call, &tile, expected + batch * each));
+    }
+    return expected;
+}
+
+/* The device's values lie well inside its own bounds, and those are small beside the values. */
+static void assert_reference(const char *text)
+{
+    open_workload(text);
+    bool rounds_inside = workload->problem.op == NV4_OP_MOE;
+    for (int part = 0; part < nv4_part_count(&workload->problem); part++) {
+        int64_t count;
+        nv4_expected *expected = host_reference(part, &count);
+        const float(*pairs)[2] = region_on_host(NV4_REGION_EXPECTED, part, 0);
+        double values = 0, bounds = 0;
+        for (int64_t i = 0; i < count; i++) {
+            cr_assert(fabs(pairs[i][0] - expected[i].value) <= pairs[i][1] * (rounds_inside ? 1 : 0.1),
+                      "%s: element %lld is %.9g within %g, not %.9g", text, (long long)i, pairs[i][0], pairs[i][1],
+                      expected[i].value);
+            values += fabs(expected[i].value);
+            bounds += pairs[i][1];
+        }
+        cr_assert(count == 0 || (values > 0.05 * (double)count && values < 50 * (double)count), "%s: mean size %g",
+                  text, values / (double)count);
+        cr_assert(bounds <= values * (rounds_inside ? 2e-2 : 1e-3), "%s: loose bounds, %g", text, bounds / values);
+        free(expected);
+    }
+}
+
+Test(workload, dense_reference_matches_the_host)
+{
+    static const char *const problems[] = {
+        "gemv:m=131,k=80,l=2,weight_scales=swizzled,input_scales=swizzled",
+        "gemv:m=5,k=176,l=3,input=bf16,weight_batch_stride=0,weight_scale_batch_stride=0,alignment=8,scale_alignment=1",
+        "gemm:m=67,n=70,k=48,input_scales=swizzled,segments=3+66+1,bias=1,output=fp32,activation=gelu_tanh",
+        ("gemm:m=3,n=9,k=32,l=2,input=fp16,weight_row_stride=24,weight_scale_row_stride=3,input_row_stride=72,"
+         "input_batch_stride=400,output_row_stride=40,output_batch_stride=20,activation=relu2"),
+        "gemm:m=4,n=16,k=64,input_scale_row_stride=7,activation=silu_clamp,bias=1,output=bf16",
+        "dual:m=6,n=20,k=64,bias=1",
+        "dual:m=6,n=20,k=64,input=bf16,activation=silu_clamp",
+        "dual:m=6,n=20,k=64,activation=none",
+        "grouped:m=5+0+9,n=8+16+70,k=64+16+32,weight_scales=swizzled",
+    };
+    for (int i = 0; i < NV4_COUNT(problems); i++)
+        assert_reference(problems[i]);
+}
+
+Test(workload, routed_reference_matches_the_host)
+{
+    assert_reference("experts:m=9,n=20,k=64,experts=12,input_scales=swizzled,weight_scales=swizzled");
+    assert_reference("experts:m=140,n=8,k=32,experts=2,input=bf16,gated=1,activation=silu");
+    assert_reference("moe:tokens=5,hidden=80,inter=48,experts=6,topk=2,weight_scales=swizzled,input_row_stride=176");
+    assert_reference("moe:tokens=2,hidden=32,inter=32,experts=2,topk=3,gated=0,activation=relu2,input=fp16,ids=int64");
+}
+
+Test(workload, quantizer_reference_matches_the_host)
+{
+    static const char *const problems[] = {"quantize:m=33,k=80,output_scales=swizzled",
+                                           "quantize:m=9,k=256,input=bf16"};
+    for (int i = 0; i < NV4_COUNT(problems); i++) {
+        open_workload(problems[i]);
+        const nvfp4_problem *p = &workload->problem;
+        nv4_call call = nv4_workload_call(workload, 0);
+        uint8_t values[2048], scales[2048];
+        ASSERT_OK(nvfp4_host_quantize(on_host(call.input), p->input_type, p->tokens, p->k, call.input_global_scale,
+                                      p->input_scale_layout, values, scales));
+        cr_assert_arr_eq(region_on_host(NV4_REGION_EXPECTED, 0, 0), values, (size_t)(p->tokens * p->k / 2));
+        cr_assert_arr_eq(region_on_host(NV4_REGION_EXPECTED_SCALES, 0, 0), scales,
+                         nvfp4_scales_size(p->tokens, p->k, p->input_scale_layout));
+    }
+}
+
+Test(workload, copies_rotate_and_no_value_is_zero)
+{
+    open_workload("gemv:m=4096,k=64");
+    cr_assert_geq(workload->calls, 16);
+    cr_assert_eq(workload->calls % workload->copies, 0);
+    cr_assert(workload->copies * workload->work.bytes[0] >= (double)nv4_rotation_bytes(rig->device) ||
+              workload->regions[NV4_REGION_FLUSH].bytes > 0);
+    const uint8_t *first = region_on_host(NV4_REGION_WEIGHTS, 0, 0);
+    cr_assert_arr_neq(first, region_on_host(NV4_REGION_WEIGHTS, 0, 1), 64);
+    cr_assert_eq(first, region_on_host(NV4_REGION_WEIGHTS, 0, workload->copies));
+    int codes[16] = {0};
+    for (int i = 0; i < 4096; i++)
+        codes[first[i / 2] >> i % 2 * 4 & 15]++;
+    for (int code = 0; code < 16; code++)
+        cr_assert_eq(codes[code] == 0, code % 8 == 0, "code %d occurs %d times", code, codes[code]);
+    cr_assert_eq(nv4_rotation_bytes(&(nv4_device){.l2_bytes = 50 << 20}), 256 << 20);
+}
+
+Test(workload, routing_is_distinct_within_a_token_and_changes_between_calls)
+{
+    open_workload("moe:tokens=2,hidden=16,inter=16,experts=16,topk=4");
+    cr_assert_arr_neq(region_on_host(NV4_REGION_ROUTING, 0, 0), region_on_host(NV4_REGION_ROUTING, 0, 1), 32);
+    unsigned all = 0;
+    for (int call = 0; call < workload->calls; call++) {
+        const int32_t *ids = region_on_host(NV4_REGION_ROUTING, 0, call);
+        unsigned hit = 0;
+        for (int i = 0; i < 4; i++)
+            hit |= 1U << ids[i];
+        cr_assert_eq(__builtin_popcount(hit), 4);
+        all |= hit;
+    }
+    cr_assert_eq(all, 0xFFFF);
+    cr_assert_float_eq(workload->work.bytes[1] / (16 * 16 * 9 / 16.0), nv4_expected_experts(&workload->problem), 0.5);
+}
+
+/* ---- The check, fed by a stand-in for a kernel that copies a prepared output ---- */
+
+enum { ROWS = 3, COLUMNS = 8, PITCH = 10 };
+
+typedef struct answer {
+    float output[ROWS][PITCH];
+    bool leaves_counter;
+} answer;
+
+static nvfp4_status write_answer(void *user, int call)
+{
+    const answer *a = user;
+    NV4_TRY(nv4_rig_set(rig, rig->workspace.address, a->leaves_counter, 4));
+    return nv4_rig_upload(rig, nv4_workload_address(workload, NV4_REGION_OUTPUT, 0, call), a->output, sizeof a->output);
+}
+
+static answer host_answer(void)
+{
+    int64_t count;
+    nv4_expected *expected = host_reference(0, &count);
+    answer a = {0};
+    memset(a.output, NV4_POISON, sizeof a.output);
+    for (int i = 0; i < count; i++)
+        a.output[i / COLUMNS][i % COLUMNS] = (float)expected[i].value;
+    free(expected);
+    return a;
+}
+
+static void assert_rejected(answer a, const char *words)
+{
+    double error;
+    cr_assert_eq(nv4_check(workload, NV4_COUNTER_BYTES, write_answer, &a, &error), NVFP4_ERROR_WRONG_RESULT);
+    cr_assert(strstr(nvfp4_last_error(), words), "%s", nvfp4_last_error());
+}
+
+Test(workload, check_catches_each_kind_of_fault)
+{
+    open_workload("gemm:m=3,n=8,k=2048,output=fp32,output_row_stride=40");
+    ASSERT_OK(nv4_rig_reserve(rig, &rig->workspace, NV4_COUNTER_BYTES));
+    answer right = host_answer(), wrong = right;
+    double error;
+    ASSERT_OK(nv4_check(workload, NV4_COUNTER_BYTES, write_answer, &right, &error));
+    cr_assert(error > 0 && error < 1e-5, "%g", error);
+
+    memset(&wrong.output[2][7], NV4_POISON, sizeof(float));
+    assert_rejected(wrong, "row 2, column 7");
+    wrong = right;
+    wrong.output[0][COLUMNS] = 0;
+    assert_rejected(wrong, "1 words outside the output");
+    wrong = right;
+    wrong.leaves_counter = true;
+    assert_rejected(wrong, "counters");
+
+    /* One block of 16 is left out of one row's sums. */
+    *(uint8_t *)region_on_host(NV4_REGION_WEIGHT_SCALES, 0, 0) = 0;
+    assert_rejected(host_answer(), "3 elements differ");
+    ASSERT_OK(nv4_check(workload, NV4_COUNTER_BYTES, write_answer, &right, &error));
+}
+
+/* With the real compilers, so it must not load the simulator. */
+Test(rig_kernels, assemble_without_spills)
+{
+    static const struct {
+        const char *arch;
+        nvfp4_compiler compiler;
+    } builds[] = {{"sm_80", NVFP4_COMPILER_NVRTC}, {"sm_90a", NVFP4_COMPILER_NVJITLINK}};
+    for (int i = 0; i < NV4_COUNT(builds); i++) {
+        nvfp4_context_options options;
+        nvfp4_context_options_init(&options);
+        options.arch = builds[i].arch;
+        options.compiler = builds[i].compiler;
+        options.cache_dir = "";
+        nv4_jit *jit;
+        ASSERT_OK(nv4_jit_create(&options, &jit));
+        nvfp4_status status = NVFP4_OK;
+        for (int kernel = 0; kernel < NV4_RIG_KERNELS && status != NVFP4_ERROR_NO_COMPILER; kernel++) {
+            nv4_kernel_spec spec = {0};
+            nv4_compile_report report = {0};
+            nv4_rig_describe(kernel, &spec);
+            status = nv4_kernel_inspect(jit, &spec, nv4_jit_target(jit), &report);
+            cr_expect(status == NVFP4_OK || status == NVFP4_ERROR_NO_COMPILER, "%s", nvfp4_last_error());
+            cr_expect_eq(report.spill_bytes, 0, "%s spills", spec.name);
+        }
+        nv4_jit_destroy(jit);
+        if (status == NVFP4_ERROR_NO_COMPILER)
+            cr_skip_test("%s", nvfp4_last_error());
+    }
+}
