@@ -39,6 +39,8 @@ static bool accepted(trial *run, nvfp4_status status)
         run->outcome.status = status;
         nv4_text_printf(&run->outcome.report, "%s: %s\n", nvfp4_status_name(status), nvfp4_last_error());
     }
+    if (status == NVFP4_ERROR_DRIVER && nv4_test_sim())
+        nv4_text_printf(&run->outcome.report, "%s\n", nv4_test_sim()->fault());
     return status == NVFP4_OK;
 }
 
