@@ -35,8 +35,8 @@ ParameterizedTest(int *index, spread, family)
     const nv4_setting *setting;
     for (int at = 0; (setting = nv4_setting_at(at)); at++) {
         nv4_spread spread = {.state = (uint64_t)(from_environment("NVFP4_TEST_SEED", 0) << 16 | *index << 8 | at),
-                             .work = large ? 4e8 : 4e6,
-                             .rounds = (int)from_environment("NVFP4_TEST_ROUNDS", large && at == 0 ? 8 : 3),
+                             .work = large ? 4e8 : 1e7,
+                             .rounds = (int)from_environment("NVFP4_TEST_ROUNDS", large && at > 0 ? 3 : 8),
                              .complete = true};
         nv4_batch_add_spread(&batch, setting, &coverage, spread, large);
     }

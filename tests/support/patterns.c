@@ -126,7 +126,7 @@ uint8_t nv4_draw_scale(nv4_generator *generator, int64_t row, int64_t column, in
         return halves[bits % 4] | (bits & NV4_E4M3_SIGN);
     case NV4_PATTERN_FULL_RANGE:
         /* Most rows keep to neighbouring scales, or the large ones would hide an error in the small. */
-        return (uint8_t)((row % 4 == 0 ? bits : (uint64_t)row * 37 + bits % 4) % NV4_E4M3_NAN);
+        return (uint8_t)((row % 4 == 0 ? bits : (uint64_t)(row * 37 + column % 6)) % NV4_E4M3_NAN);
     case NV4_PATTERN_CONTEST:
     case NV4_PATTERN_CONTEST_HUGE:
         return draw_contest_scale(generator);

@@ -3,8 +3,9 @@ foreach name : ['locale', 'problem', 'template', 'variant']
   test(name, executable(name + '_test', name + '_test.c', dependencies: [criterion, internal_dep]), suite: 'unit')
 endforeach
 
-foreach name : ['format', 'reference']
-  test(name, executable(name + '_test', name + '_test.c', dependencies: [criterion, support_dep]), suite: 'unit')
+foreach name : ['format', 'harness', 'reference']
+  test(name, executable(name + '_test', name + '_test.c', dependencies: [criterion, support_dep]),
+    suite: 'unit', depends: sim_libraries)
 endforeach
 subdir('runtime')
 
