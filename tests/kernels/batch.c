@@ -8,7 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { MAX_SETTINGS = 24, SETTINGS_PER_FAMILY = 2 };
+enum { MAX_SETTINGS = 24, GPU_SETTINGS_PER_FAMILY = 2 };
 
 typedef struct nv4_batch_entry {
     nv4_case test;
@@ -123,11 +123,12 @@ void nv4_batch_add_largest(nv4_batch *batch, nv4_case test, const char *word)
     char pin[NV4_VARIANT_TEXT_CAPACITY];
     test.pin = pin;
     bool taken = false;
+    int most = nv4_test_sim() ? MAX_SETTINGS : GPU_SETTINGS_PER_FAMILY;
     const nv4_family *family;
     for (int index = 0; (family = nv4_family_at(index)); index++) {
         snprintf(pin, sizeof pin, "family=%s", family->name);
         const nv4_setting *setting;
-        for (int at = 0, used = 0; used < SETTINGS_PER_FAMILY && (setting = nv4_setting_at(at)); at++) {
+        for (int at = 0, used = 0; used < most && (setting = nv4_setting_at(at)); at++) {
             nv4_candidate *candidates;
             int count = nv4_family_variants(family, &problem, &setting->target, &candidates);
             if (count > 0 && (!word || pin_largest(candidates, count, word, pin)))

@@ -8,7 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { MAX_FAMILIES = 32 };
+enum { MAX_FAMILIES = 32, SIMULATOR_ROUNDS = 6, GPU_ROUNDS = 8, GPU_OLDER_LEVEL_ROUNDS = 3 };
 
 static long from_environment(const char *name, long otherwise)
 {
@@ -34,9 +34,12 @@ ParameterizedTest(int *index, spread, family)
     nv4_batch batch = {0};
     const nv4_setting *setting;
     for (int at = 0; (setting = nv4_setting_at(at)); at++) {
+        int rounds = large ? GPU_ROUNDS : SIMULATOR_ROUNDS;
+        if (large && setting->features)
+            rounds = GPU_OLDER_LEVEL_ROUNDS;
         nv4_spread spread = {.state = (uint64_t)(from_environment("NVFP4_TEST_SEED", 0) << 16 | *index << 8 | at),
                              .work = large ? 4e8 : 1e7,
-                             .rounds = (int)from_environment("NVFP4_TEST_ROUNDS", large && at > 0 ? 3 : 8),
+                             .rounds = (int)from_environment("NVFP4_TEST_ROUNDS", rounds),
                              .complete = true};
         nv4_batch_add_spread(&batch, setting, &coverage, spread, large);
     }

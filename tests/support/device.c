@@ -14,7 +14,7 @@
 #include <time.h>
 #include <unistd.h>
 
-#define SIMULATED_DEVICES "sm_80,sm_90a"
+#define SIMULATED_DEVICES "sm_80,sm_90a,sm_100a,sm_120a"
 
 enum { MAX_DEVICES = 8, MAX_CONTEXTS = 64, HANG_SECONDS = 30 };
 
