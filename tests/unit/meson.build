@@ -9,8 +9,5 @@ foreach name : ['format', 'harness', 'reference']
 endforeach
 subdir('runtime')
 
-
-foreach name : ['workload']
-  test(name, executable(name + '_test', name + '_test.c', dependencies: [criterion, support_dep]),
-    suite: 'unit', depends: sim_libraries, timeout: 180)
-endforeach
+test('workload', executable('workload_test', 'workload_test.c', dependencies: [criterion, support_dep]),
+  suite: 'unit', depends: sim_libraries, timeout: 180)

@@ -1,0 +1,125 @@
+/* Flags, suites and files of problems. */
+#include "command.h"
+
+#include <stdio.h>
+
+#define GEMV "gemv:m=4,k=32"
+
+Test(input, help_and_version)
+{
+    RUN(0, "tune --help");
+    ASSERT_HAS(out, "--emit-ptx");
+    RUN(0, "bench -h");
+    ASSERT_HAS(out, "--cache-only");
+    RUN(0, "bench --version");
+    ASSERT_HAS(out, "nvfp4-bench ");
+}
+
+Test(input, bad_input_is_named_and_writes_nothing)
+{
+    write_file("bad.txt", GEMV "\r\n\r\ngemv:m=4,k=100\r\n", strlen(GEMV) + 20);
+    write_file("empty.txt", "# none\n", 7);
+    write_file("binary", "a\0b", 3);
+    static const char *const cases[][2] = {
+        {"tune", "no problem was given"},
+        {"tune " GEMV " gemv:m=4,k=100", "multiple of 16"},
+        {"tune gemv:m=-4,k=32", "-4"},
+        {"tune gemv:m=99999999999999999999,k=32", "99999999999999999999"},
+        {"tune " GEMV ",colour=red", "colour"},
+        {"tune " GEMV " --bud 1", "unknown option --bud"},
+        {"tune " GEMV " --budget", "--budget needs a value"},
+        {"tune " GEMV " --budget nan", "positive number"},
+        {"tune " GEMV " --budget 1 --exhaustive", "no budget"},
+        {"tune " GEMV " --cache-dir --json", "--cache-dir needs a value"},
+        {"tune " GEMV " --json=1", "takes no value"},
+        {"tune " GEMV " --arch sm_80 --arch sm_90a", "one value"},
+        {"tune " GEMV " --arch sm_75", "sm_75"},
+        {"tune " GEMV " --compiler gcc", "nvjitlink, nvrtc"},
+        {"tune " GEMV " --features sm_120a", "sm_120a"},
+        {"tune " GEMV " --device 3", "3"},
+        {"tune " GEMV " --variant tile=3", "tile is 3"},
+        {"tune " GEMV " --variant tile=4 --variant tile=3", "tile is 3"},
+        {"tune " GEMV " gemm:m=64,n=64,k=64 --variant family=gemv", "gemm:m=64"},
+        {"tune " GEMV " --family nothing", "nothing"},
+        {"tune " GEMV " --shard 2/2", "0/4 to 3/4"},
+        {"tune " GEMV " --tp 2", "--model"},
+        {"tune " GEMV " --list", "take no problems"},
+        {"tune " GEMV " --emit-ptx --json", "--json"},
+        {"tune " GEMV " --trials missing/trials", "--trials missing/trials"},
+        {"tune --suite nothing", "gemv-swizzled"},
+        {"tune --shapes missing.txt", "missing.txt"},
+        {"tune --shapes bad.txt", "bad.txt, line 3"},
+        {"tune --shapes empty.txt", "no problem in it"},
+        {"tune --shapes binary", "not text"},
+        {"tune --shapes .", "cannot read"},
+        {"tune --model missing", "missing"},
+        {"NVFP4_SIM_DEVICES=none tune " GEMV " --json", "--arch sm_90a"},
+        {"NVFP4_SIM_DEVICES=none bench " GEMV, "GPU"},
+        {"bench " GEMV " --arch sm_90a", "unknown option"},
+        {"bench " GEMV " --variant tile=3", "tile is 3"},
+        {"bench gemm:m=0,n=8,k=32", "nothing to time"},
+    };
+    for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
+        int status = finish(start(cases[i][0]));
+        cr_expect(status == 1 || status == 2, "%s: status %d", cases[i][0], status);
+        cr_expect(strstr(err, cases[i][1]), "%s: %s", cases[i][0], err);
+        cr_expect_str_empty(out, "%s", cases[i][0]);
+        cr_assert_not(exists("cache"), "%s", cases[i][0]);
+    }
+}
+
+Test(input, suites_have_their_shapes)
+{
+    static const struct {
+        const char *name, *first;
+        int count;
+    } suites[] = {
+        {"contest", "gemv:m=7168,k=16384,l=1", 14},
+        {"GEMM", "gemm:m=128,n=7168,k=16384", 3},
+        {"dual", "dual:m=256,n=4096,k=7168", 4},
+        {"grouped", "grouped:m=80+176+128+72+64+248+96+160,n=4096,k=7168", 4},
+        {"gemv-swizzled", "gemv:m=7168,k=16384,l=1,weight_scales=swizzled,input_scales=swizzled", 3},
+        {"decode", "gemm:m=1,n=4096,k=4096,input=fp16", 9},
+        {"decode-bf16", "gemm:m=1,n=4096,k=4096,input=bf16", 9},
+        {"prefill", "gemm:m=256,n=4096,k=4096,input=fp16", 6},
+        {"moe", "moe:tokens=1,hidden=7168,inter=2048,experts=256,topk=8", 9},
+    };
+    for (size_t i = 0; i < sizeof suites / sizeof *suites; i++) {
+        char command[128];
+        snprintf(command, sizeof command, "NVFP4_SIM_DEVICES=none tune --dry-run --json --suite=%s", suites[i].name);
+        RUN(0, command);
+        assert_array(suites[i].count);
+        cr_assert_str_eq(field(0, "problem"), suites[i].first);
+        cr_assert_str_eq(field(0, "us"), "null");
+    }
+    cr_assert_not(exists("cache"));
+}
+
+Test(input, shapes_files_may_be_untidy)
+{
+    static const char expected[] = "gemv:m=4,k=32,l=1\ngemm:m=2,n=8,k=32\n";
+    static const char untidy[] = "\xEF\xBB\xBF# layers\r\n\r\n  GEMV: M = 4 , K = 32\xC2\xA0 # first\r\n"
+                                 "\"gemm:m=2,n=8,k=32\"\rgemv:k=32,m=4,l=1";
+    write_file("shapes", untidy, sizeof untidy - 1);
+    RUN(0, "tune --dry-run --shapes shapes");
+    cr_assert_str_eq(out, expected);
+
+    for (int big_endian = 0; big_endian < 2; big_endian++) {
+        unsigned char wide[2 * sizeof expected] = {big_endian ? 0xFE : 0xFF, big_endian ? 0xFF : 0xFE};
+        for (size_t i = 0; expected[i]; i++)
+            wide[2 + 2 * i + big_endian] = (unsigned char)expected[i];
+        write_file("shapes", wide, sizeof wide);
+        RUN(0, "tune --dry-run --shapes shapes");
+        cr_assert_str_eq(out, expected);
+    }
+}
+
+Test(input, shards_share_out_the_problems)
+{
+    RUN(0, "tune --dry-run --suite gemv --shard 0/2");
+    cr_assert_str_eq(out, "gemv:m=7168,k=16384,l=1\ngemv:m=7168,k=2048,l=4\n");
+    RUN(0, "tune --dry-run --suite gemv --shard 1/2");
+    cr_assert_str_eq(out, "gemv:m=4096,k=7168,l=8\n");
+    RUN(0, "tune --json --suite gemv --shard 3/4");
+    assert_array(0);
+}

@@ -1,0 +1,164 @@
+/* Tuning and benchmarking, and what happens when a kernel is wrong, faults or hangs. */
+#include "command.h"
+
+#include <signal.h>
+#include <stdio.h>
+#include <unistd.h>
+
+#define GEMV "gemv:m=4,k=32"
+#define QUICK " --budget 0.001 --json"
+
+TestSuite(tools, .timeout = 150);
+
+Test(tools, tuning_is_stored_skipped_forced_and_benchmarked)
+{
+    RUN(0, "tune " GEMV QUICK " --trials trials");
+    assert_array(1);
+    cr_assert_str_eq(field(0, "problem"), GEMV ",l=1");
+    cr_assert_str_eq(field(0, "status"), "tuned");
+    cr_assert_geq(number(0, "compiled"), 1);
+    double us = number(0, "us");
+    cr_assert(us > 0 && us <= number(0, "untuned_us"));
+    char variant[256];
+    snprintf(variant, sizeof variant, "%s", field(0, "variant"));
+    ASSERT_HAS(read_file("trials"), variant);
+    ASSERT_HAS(read_file("trials"), "\"outcome\": \"final\", \"estimate_us\": ");
+
+    RUN(0, "tune " GEMV " --json");
+    cr_assert_str_eq(field(0, "status"), "skipped");
+    cr_assert_str_eq(field(0, "variant"), variant);
+    cr_assert_eq(number(0, "compiled"), 0);
+    cr_assert_float_eq(number(0, "us"), us, 0.01);
+    RUN(0, "tune --export");
+    ASSERT_HAS(out, variant);
+
+    RUN(0, "bench " GEMV " --cache-only --json --peak-tflops 0.00001");
+    cr_assert_str_eq(field(0, "suite"), "null");
+    cr_assert_str_eq(field(0, "origin"), "tuned");
+    cr_assert_str_eq(field(0, "variant"), variant);
+    cr_assert_float_eq(number(0, "floor_us"), 2 * 4 * 32 / 10.0, 0.001);
+    cr_assert(number(0, "us") > 0 && number(0, "error") < 1e-3);
+    ASSERT_HAS(err, "geometric mean");
+
+    RUN(0, "tune " GEMV " --force --budget 0.001");
+    ASSERT_HAS(out, "tuned");
+    ASSERT_HAS(out, "GB/s");
+}
+
+Test(tools, pins_are_timed_and_never_recorded)
+{
+    RUN(0, "tune " GEMV QUICK " --variant tile=8,threads_per_row=16");
+    ASSERT_HAS(field(0, "variant"), "tile=8,threads_per_row=16");
+    cr_assert_eq(number(0, "compiled"), 1);
+    RUN(0, "tune " GEMV QUICK " --family gemv --variant tile=4 --variant tile=8");
+    assert_array(2);
+    cr_assert_str_eq(field(1, "pin"), "family=gemv,tile=8");
+    cr_assert_str_eq(field(1, "status"), "timed");
+    ASSERT_HAS(field(0, "variant"), "tile=4,");
+    ASSERT_HAS(field(1, "variant"), "tile=8,");
+    RUN(0, "tune --export");
+    cr_assert_null(strstr(out, GEMV));
+}
+
+Test(tools, a_cache_filled_with_no_gpu_serves_one)
+{
+    RUN(1, "bench " GEMV " --cache-only --json");
+    ASSERT_HAS(field(0, "failure"), "run: nvfp4-tune " GEMV);
+    cr_assert_str_eq(field(0, "us"), "null");
+
+    RUN(0, "NVFP4_SIM_DEVICES=none tune " GEMV " gemm:m=1..8,n=8,k=32 gemm:m=0,n=8,k=32 --arch sm_90a --json");
+    ASSERT_HAS(err, "nothing was timed");
+    cr_assert_str_eq(field(0, "us"), "null");
+    cr_assert_eq(number(0, "compiled"), 1);
+    ASSERT_HAS(field(1, "choices"), "\"max_m\": 8");
+    RUN(0, "tune " GEMV " --arch sm_90a --json");
+    cr_assert_eq(number(0, "compiled"), 0);
+    RUN(0, "bench " GEMV " --cache-only");
+    ASSERT_HAS(out, "not measured");
+}
+
+Test(tools, ptx_is_printed_and_nothing_is_written)
+{
+    RUN(0, "tune " GEMV " --arch sm_80 --emit-ptx --variant tile=8,threads_per_row=16");
+    ASSERT_HAS(out, ".target sm_80");
+    ASSERT_HAS(out, ".reqntid 128");
+    cr_assert_not(exists("cache"));
+}
+
+Test(tools, overheads_are_reported)
+{
+    RUN(0, "bench " GEMV " --overheads --json");
+    static const char *const keys[] = {"cold_plan_ms", "warm_plan_ms", "host_run_us", "host_launches_us"};
+    for (size_t i = 0; i < sizeof keys / sizeof *keys; i++)
+        cr_assert_gt(number(0, keys[i]), 0);
+}
+
+Test(tools, an_interrupt_keeps_finished_work)
+{
+    /* The first problem has few variants, and the second has far too many to finish. */
+    pid_t process = start("tune quantize:m=1,k=16 gemm:m=64,n=256,k=512 --exhaustive --json --trials trials");
+    while (!strstr(read_file("trials"), "gemm:"))
+        usleep(20000);
+    kill(process, SIGINT);
+    cr_assert_eq(finish(process), 130, "%s", err);
+    cr_assert_str_eq(field(0, "status"), "tuned");
+    cr_assert_str_eq(field(1, "status"), "unfinished");
+    RUN(0, "tune --export");
+    ASSERT_HAS(out, "quantize:m=1,k=16");
+    cr_assert_null(strstr(out, "gemm:"));
+}
+
+Test(tools, a_wrong_kernel_is_reported_and_never_stored)
+{
+    RUN(1, "NVFP4_PLANT=wrong: tune " GEMV QUICK " --variant family=gemv");
+    cr_assert_str_eq(field(0, "status"), "failed");
+    cr_assert_eq(number(0, "wrong"), 1);
+    ASSERT_HAS(err, "rejected family=gemv");
+    RUN(1, "bench " GEMV " --cache-only --variant family=gemv");
+    ASSERT_HAS(err, "cache-only");
+
+    RUN(1, "NVFP4_PLANT=wrong: bench " GEMV " --json");
+    ASSERT_HAS(field(0, "failure"), "4 elements differ");
+    cr_assert_str_eq(field(0, "us"), "null");
+}
+
+/* Only the first pin's kernels have 128 threads. */
+#define TWO_PINS                                                      \
+    " --variant tile=8,threads_per_row=16,rows_per_thread=1,unroll=1" \
+    " --variant tile=4,threads_per_row=8,rows_per_thread=1,unroll=1"
+
+Test(tools, a_fault_costs_one_variant)
+{
+    RUN(1, "NVFP4_PLANT=fault:reqntid~128 tune " GEMV QUICK TWO_PINS " --trials trials");
+    cr_assert_str_eq(field(0, "status"), "failed");
+    cr_assert_gt(number(1, "us"), 0);
+    ASSERT_HAS(read_file("trials"), "\"outcome\": \"crashed\"");
+}
+
+Test(tools, a_hang_costs_one_variant)
+{
+    RUN(1, "NVFP4_PLANT=hang:reqntid~128 tune " GEMV QUICK TWO_PINS " --time-limit 1.5");
+    ASSERT_HAS(err, "it hung");
+    cr_assert_str_eq(field(0, "status"), "failed");
+    cr_assert_gt(number(1, "us"), 0);
+}
+
+Test(tools, the_benchmark_goes_on_after_a_fault)
+{
+    RUN(1, "NVFP4_PLANT=fault:nvfp4_gemv bench " GEMV " quantize:m=1,k=16 --json");
+    cr_assert_str_neq(field(0, "failure"), "null");
+    cr_assert_gt(number(1, "us"), 0);
+    ASSERT_HAS(err, "over 1 of 2 problems");
+}
+
+Test(tools, the_self_test_names_the_family_that_fails)
+{
+    RUN(0, "tune --self-test --family gemv");
+    ASSERT_HAS(out, "Simulated");
+    ASSERT_HAS(out, "sm_80");
+    cr_assert_null(strstr(out, "FAILED"));
+    RUN(1, "NVFP4_PLANT=fault:nvfp4_gemv tune --self-test --family gemv --features sm_80");
+    ASSERT_HAS(out, "FAILED");
+    ASSERT_HAS(out, "gemv, with the features of sm_80");
+    cr_assert_not(exists("cache"));
+}
