@@ -34,7 +34,7 @@ have() {
 need_packages() {
     local pair missing=() as_root=()
     for pair in "$@"; do
-        have "${pair%%=*}" || missing+=("${pair#*=}")
+        have "${pair%%=*}" || [[ " ${missing[*]} " == *" ${pair#*=} "* ]] || missing+=("${pair#*=}")
     done
     ((${#missing[@]} > 0)) || return 0
     have apt-get || die "install the equivalents of these Debian packages, then try again: ${missing[*]}"
