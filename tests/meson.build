@@ -1,5 +1,5 @@
 criterion = dependency('criterion')
 
-foreach folder : ['sim', 'support', 'probe', 'unit', 'kernels', 'api', 'model', 'tools']
+foreach folder : ['sim', 'support', 'simulator', 'probe', 'unit', 'kernels', 'api', 'model', 'tools']
   subdir(folder)
 endforeach

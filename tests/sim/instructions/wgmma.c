@@ -53,14 +53,15 @@ static void begin_reading(warp *w, uint64_t descriptor, uint32_t first_row, uint
         shared_access(w, NO_LANE, matrix_chunk(w->block, &m, first_row + i / 2, i % 2), 16, ASYNC_READ);
 }
 
-/* Ends the reads, and puts word i of each row in words[i * stride + row]. */
-static void finish_reading(warp *w, const queued_wgmma *q, uint64_t descriptor, uint32_t first_row, uint32_t rows,
+/* Ends the reads in the name of the warp that waits, so that the others are ordered after them only by their own waits.
+ * Puts word i of each row in words[i * stride + row]. */
+static void finish_reading(warp *w, const instruction *in, uint64_t descriptor, uint32_t first_row, uint32_t rows,
                            uint32_t *words, size_t stride)
 {
     shared_matrix m = read_descriptor(w, descriptor);
     for (uint32_t i = 0; i < 2 * rows; i++) {
         shared_place place = matrix_chunk(w->block, &m, first_row + i / 2, i % 2);
-        shared_read_ends(place, 16, w, q->epoch, q->origin);
+        shared_read_ends(place, 16, w, w->clock[w->id], in);
         for (size_t j = 0; j < 4; j++)
             memcpy(&words[(i % 2 * 4 + j) * stride + i / 2], w->block->shared + place.offset + 4 * j, 4);
     }
@@ -92,19 +93,19 @@ static void issue(warp *w, const instruction *in, uint32_t mask)
         q.a_descriptor = get_uniform(w, &in->op[1], mask);
         begin_reading(w, q.a_descriptor, w->index % GROUP_WARPS * 16, 16);
     }
-    q.epoch = clock_release(w, w->block->warpgroup_clocks[w->index / GROUP_WARPS]);
+    clock_release(w, w->block->warpgroup_clocks[w->index / GROUP_WARPS]);
     count_users(w, in, 1);
     *APPEND(w->wgmmas) = q;
 }
 
-static void read_a(warp *w, const queued_wgmma *q, float a[16][16])
+static void read_a(warp *waiter, const warp *w, const queued_wgmma *q, float a[16][16])
 {
     const instruction *in = q->origin;
     if (in->op[1].kind == VECTOR) {
         read_a_fragment(w, in->op[1].items, in->type == BF16, a);
     } else {
         uint32_t words[8 * 16];
-        finish_reading(w, q, q->a_descriptor, w->index % GROUP_WARPS * 16, 16, words, 16);
+        finish_reading(waiter, in, q->a_descriptor, w->index % GROUP_WARPS * 16, 16, words, 16);
         for (size_t i = 0; i < COUNT(words); i++)
             unpack_halves(&words[i], 1, in->type == BF16, &a[i % 16][i / 16 * 2], &a[i % 16][i / 16 * 2 + 1]);
     }
@@ -112,7 +113,7 @@ static void read_a(warp *w, const queued_wgmma *q, float a[16][16])
         a[i / 16][i % 16] *= -1;
 }
 
-static void retire_oldest(warp *group)
+static void retire_oldest(warp *waiter, warp *group)
 {
     const queued_wgmma first = group->wgmmas.items[0];
     const instruction *in = first.origin;
@@ -125,14 +126,14 @@ static void retire_oldest(warp *group)
             fault(&group[i], NO_LANE, BAD_INSTRUCTION,
                   "the warps of a warpgroup differ in their wgmma or its descriptor");
         }
-        finish_reading(&group[i], q, q->b_descriptor, i * quarter, quarter, &words[(size_t)i * quarter], columns);
+        finish_reading(waiter, in, q->b_descriptor, i * quarter, quarter, &words[(size_t)i * quarter], columns);
     }
     for (size_t pair = 0; pair < 8; pair++)
         unpack_halves(&words[pair * columns], columns, in->type == BF16, &b[2 * pair * columns],
                       &b[(2 * pair + 1) * columns]);
     for (warp *w = group; w < group + GROUP_WARPS; w++) {
         const queued_wgmma *q = w->wgmmas.items;
-        read_a(w, q, a);
+        read_a(waiter, w, q, a);
         for (size_t column = 0; column < columns; column += 8) {
             const operand *sums = &in->op[0].items[column / 2];
             multiply_tile(w, sums, q->accumulate ? sums : NULL, (const float *)a, &b[column], 16, columns);
@@ -151,7 +152,8 @@ static void wait_group(warp *w, const instruction *in, uint32_t mask)
             w->stalled |= !group[i].wgmmas.count;
         if (w->stalled)
             return;
-        retire_oldest(group);
+        retire_oldest(w, group);
+        clock_release(w, w->block->warpgroup_clocks[w->index / GROUP_WARPS]);
         w->cluster->progress++;
     }
     clock_acquire(w, w->block->warpgroup_clocks[w->index / GROUP_WARPS]);

@@ -63,7 +63,7 @@ struct mbarrier {
 typedef struct queued_wgmma {
     const instruction *origin;
     uint64_t a_descriptor, b_descriptor;
-    uint32_t group, epoch;
+    uint32_t group;
     bool accumulate;
 } queued_wgmma;
 
