@@ -2,6 +2,7 @@
 #ifndef NV4_CACHE_RECORD_TEXT_H
 #define NV4_CACHE_RECORD_TEXT_H
 
+#include "base/text.h"
 #include "cache/records.h"
 
 #define NV4_RECORDS_MAGIC "nvfp4-records"

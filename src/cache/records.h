@@ -3,7 +3,6 @@
 #define NV4_CACHE_RECORDS_H
 
 #include "cache/cache.h"
-#include "template/template.h"
 
 enum { NV4_RECORD_VARIANT_CAPACITY = 256 };
 
@@ -18,9 +17,6 @@ typedef struct nv4_record {
     char variant[NV4_RECORD_VARIANT_CAPACITY];
     double microseconds; /* 0 if untimed */
 } nv4_record;
-
-/* The files of cache/, embedded at build time. */
-extern const nv4_file nv4_shipped_record_files[];
 
 bool nv4_record_find(nv4_cache *cache, const nv4_record_key *key, nv4_record *record);
 

@@ -98,8 +98,8 @@ const nv4_family risky_family = {.name = "risky", .unproven = true, TOY_MEMBERS}
 const nv4_family *__wrap_nv4_family_at(int index);
 const nv4_family *__wrap_nv4_family_at(int index)
 {
-    static const nv4_family *const families[] = {&toy_family, &risky_family};
-    return index < NV4_COUNT(families) ? families[index] : NULL;
+    static const nv4_family *const families[] = {&toy_family, &risky_family, NULL};
+    return families[nv4_min(index, 2)];
 }
 
 __typeof__(nv4_template_render) __real_nv4_template_render, __wrap_nv4_template_render;
