@@ -64,7 +64,7 @@ static void describe(int ordinal, nv4_test_device *device)
     device->ordinal = ordinal;
     device->simulated = sim != NULL;
     if (sim)
-        snprintf(device->name, sizeof device->name, "simulated %s", device->target.name);
+        stpcpy(stpcpy(device->name, "simulated "), device->target.name);
     else
         require(NV4_CU(driver, cuDeviceGetName, device->name, (int)sizeof device->name, handle));
 }
