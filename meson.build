@@ -39,6 +39,10 @@ subdir('src')
 if get_option('tools')
   subdir('tools')
 endif
+if get_option('python')
+  assert(get_option('tools'), 'the Python package brings the tools along, so it needs -Dtools=true')
+  subdir('python')
+endif
 if get_option('examples')
   subdir('examples')
 endif

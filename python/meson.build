@@ -17,7 +17,7 @@ shared_library('nvfp4',
   install_dir: native_folder,
   install_tag: 'python-runtime')
 
-foreach tool : [nvfp4_tune, nvfp4_bench]
+foreach tool : [tune_tool, bench_tool]
   custom_target('packaged-' + tool.name(),
     input: tool,
     output: tool.name(),

@@ -18,6 +18,7 @@ from ._operands import (
     Operand,
     alignment,
     global_scale,
+    is_packed,
     operand,
     packed,
     require_dense_rows,
@@ -29,6 +30,8 @@ from ._operands import (
 from ._problems import Alignments
 
 _ID_TYPES = {torch.int32: "int32", torch.int64: "int64"}
+_MAX_CHECKED_LAYERS = 16384
+_checked_layers: dict[object, tuple[str, _abi.GemmArgs]] = {}
 
 
 class Matrix(NamedTuple):
@@ -135,8 +138,8 @@ def _dense(
     epilogue: Epilogue,
     segments: tuple[int, ...],
     exact: bool,
-) -> None:
-    """The input's and the output's side of a GEMM or a dual GEMM. `args` already has the weights' side."""
+) -> str:
+    """Runs a GEMM or a dual GEMM whose `args` already have the weights' side. Returns the last piece's problem."""
     values, scales, factor = x
     device = output.device
     context = _runtime.context(device)
@@ -180,6 +183,7 @@ def _dense(
             segments,
         )
         context.run(problem, args)
+    return problem
 
 
 def gemm(
@@ -192,7 +196,8 @@ def gemm(
     epilogue: Epilogue = Epilogue(),  # noqa: B008
     segments: tuple[int, ...] = (),
     exact: bool = False,
-) -> None:
+) -> tuple[str, _abi.GemmArgs]:
+    """Returns what it launched last."""
     device = output.device
     weights = operand("weight", weight, weight_scale, device)
     args = _abi.new(_abi.GemmArgs)
@@ -200,7 +205,38 @@ def gemm(
     args.bias = _bias("bias", bias, output)
     for segment, factor in enumerate(factors):
         args.weight_global_scale[segment] = global_scale("weight", factor, device)
-    _dense("gemm", args, x, (weights,), output, bias is not None, epilogue, segments, exact)
+    return _dense("gemm", args, x, (weights,), output, bias is not None, epilogue, segments, exact), args
+
+
+def _identity(tensor: Tensor | None) -> object:
+    # No two devices share an address.
+    return None if tensor is None else (_cuda.address(tensor), tensor.dtype, tensor.shape, tensor.stride())
+
+
+def linear(
+    x: Tensor, weight: Tensor, weight_scale: Tensor, factor: Factor, output: Tensor, bias: Tensor | None
+) -> None:
+    """As `gemm`, but a layer is checked only once, since a model calls each of its layers for every token."""
+    device, k = x.device, x.shape[-1]
+    context = _runtime.context(device)
+    tokens = x.numel() // (k or 1)
+    # A global scale on the CPU is passed by value, and may have changed.
+    by_value = factor.tensor is not None and factor.tensor.is_cpu
+    if by_value or tokens > context.max_tokens or not is_packed(x):
+        gemm(Matrix(x), weight, weight_scale, (factor,), output, bias)
+        return
+
+    tensors = _identity(weight), _identity(weight_scale), _identity(bias), _identity(factor.tensor)
+    key = (context, x.dtype, k, tensors, factor.number, factor.divides)
+    checked = _checked_layers.get(key)
+    if checked is None:
+        if len(_checked_layers) >= _MAX_CHECKED_LAYERS:
+            _checked_layers.clear()
+        _checked_layers[key] = gemm(Matrix(x), weight, weight_scale, (factor,), output, bias)
+        return
+    args = _abi.GemmArgs.from_buffer_copy(checked[1])
+    args.m, args.input, args.output = tokens, _cuda.address(x), _cuda.address(output)
+    context.run(checked[0], args)
 
 
 def dual(

@@ -149,9 +149,13 @@ def operand(name: str, values: Tensor, scales: Tensor | None, device: torch.devi
     return Operand(layout, _cuda.address(values), _cuda.address(scales))
 
 
+def is_packed(tensor: Tensor) -> bool:
+    return tensor.is_contiguous() and tensor.data_ptr() % ALIGNMENT == 0
+
+
 def packed(name: str, tensor: Tensor) -> Tensor:
     """Copies activations that have gaps. Their strides change from call to call, and each would need a kernel."""
-    if tensor.is_contiguous() and tensor.data_ptr() % ALIGNMENT == 0:
+    if is_packed(tensor):
         return tensor
     require_dense_rows(name, tensor)
     plain = tensor.view(torch.uint8) if tensor.dtype.itemsize == 1 else tensor

@@ -11,7 +11,17 @@ from torch import Tensor
 
 from . import _launch
 from ._launch import Epilogue, Matrix
-from ._operands import BLOCK, TILE_SHAPE, Factor, global_scale, require_dense_rows, require_device, swizzled_shape
+from ._operands import (
+    BLOCK,
+    HALF_TYPES,
+    TILE_SHAPE,
+    Factor,
+    global_scale,
+    require_dense_rows,
+    require_device,
+    require_dtype,
+    swizzled_shape,
+)
 
 _library = torch.library.Library("nvfp4", "DEF")
 _FACTORS = "Tensor?[] factors, float[] numbers, bool[] divides"
@@ -48,6 +58,7 @@ def _product(x: Tensor, weight: Tensor, dtype: torch.dtype, *_: object) -> Tenso
 
 
 def _linear_output(x: Tensor, weight: Tensor, *_: object) -> Tensor:
+    require_dtype("x", x.dtype, HALF_TYPES)
     if weight.dim() != 2:
         raise ValueError(f"weight has shape {list(weight.shape)}; it must be [N, K/2]")
     return _product(x, weight, x.dtype)
@@ -65,7 +76,7 @@ def _linear(
     divides: bool,
 ) -> Tensor:
     output = _linear_output(x, weight)
-    _launch.gemm(Matrix(x), weight, weight_scale, (Factor(factor, number, divides),), output, bias)
+    _launch.linear(x, weight, weight_scale, Factor(factor, number, divides), output, bias)
     return output
 
 

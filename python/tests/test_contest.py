@@ -105,8 +105,8 @@ def test_group_gemm(request, where, shape, third_list):
 
 
 def test_group_gemm_overflows_to_matching_infinities(device):
-    (c,) = run_groups(device, ((8,), (16,), (1024,)), lambda *where: whole(-1, 1)(*where) & 0xFF, whole(2, 3), None)
-    assert c.isinf().any()
+    (c,) = run_groups(device, ((8,), (16,), (3072,)), lambda *where: whole(-1, 1)(*where) & 0xFF, whole(2, 3), None)
+    assert 0 < c.isinf().sum() < c.numel()
 
 
 def test_an_output_in_another_order_is_refused(device):

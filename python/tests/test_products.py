@@ -25,6 +25,22 @@ def test_one_global_scale_multiplies_and_the_other_divides(device, dtype):
         assert_close(nvfp4.linear(x, *weight, weight_global_scale=scale), exact / 3, dtype)
 
 
+def test_a_repeated_call_sees_every_change(device):
+    x, weight, bias = half(device, 4, K), fp4(device, N, K), half(device, N)
+    for scale in (torch.tensor(2.0), torch.tensor(2.0, device=device), 2.0):
+        for tokens, rows, with_bias in ((4, N, True), (1, N, True), (3, N, False), (3, 8, False), (2, 8, False)):
+            scale *= 0.5
+            part = weight.values[:rows], weight.scales[:rows]
+            got = nvfp4.linear(x[:tokens], *part, weight_scale_2=scale, bias=bias if with_bias else None)
+            exact = x[:tokens].double() @ weight.exact[:rows].T * float(scale)
+            assert_close(got, exact + bias if with_bias else exact, BF16)
+    layer = nvfp4.Linear(*weight, weight_scale_2=1)
+    for shape in ((4, K), (K,), (2, 3, K), (0, K)):
+        x = half(device, *shape)
+        assert_close(nvfp4.linear(x, *weight, weight_scale_2=1), x.double() @ weight.exact.T, BF16)
+        assert same_bits(layer(x), nvfp4.linear(x, *weight, weight_scale_2=1))
+
+
 def test_views_are_read_as_they_are(device):
     wide = fp4(device, N + 3, 3 * K)
     values, scales = wide.values[3:, K // 2 : K], wide.scales[3:, K // 16 : K // 8]

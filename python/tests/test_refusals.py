@@ -43,6 +43,9 @@ def test_linear_names_the_bad_argument(device, name, change, error, message):
     weight = fp4(device, N, K)
     arguments = {"x": half(device, 2, K), "weight": weight.values, "weight_scale": weight.scales}
     arguments |= {"weight_scale_2": torch.ones((), device=device), "bias": half(device, N)}
+    if name != "weight_scale_2":
+        arguments["weight_scale_2"] = 1
+    nvfp4.linear(**arguments)  # what passed before must not excuse the change
     arguments[name] = change(arguments.get(name))
     with pytest.raises(error, match=message):
         nvfp4.linear(**arguments)

@@ -76,10 +76,9 @@ def every_operation(device):
     scale, scales = torch.tensor(0.125, device=device), torch.tensor([0.25, 0.5], device=device)
     layer = nvfp4.Linear(*weight, weight_global_scale=8.0, bias=half(device, 32))
 
-    def run(x):
+    def run(x, ids, route):
         y = layer(x)
         values, x_scale = nvfp4.quantize(y, weight_scale_2=scale)
-        ids, route = (x[:, :1] > 0).int(), x[:, :1].float()
         return (
             nvfp4.dequantize(values, x_scale, weight_scale_2=scale),
             nvfp4.gemm(values, *other, weight_scale_2=scales, segments=(16, 16), x_scale=x_scale, x_scale_2=scale),
@@ -92,16 +91,33 @@ def every_operation(device):
     return run
 
 
-@pytest.mark.parametrize("backend", ["aot_eager", "inductor"])
-def test_torch_compile_makes_one_graph_for_all_counts_of_tokens(device, backend):
+def inputs(device, tokens):
+    ids = torch.randint(0, 2, (tokens, 1), dtype=torch.int32, device=device)
+    return half(device, tokens, 32), ids, torch.rand(tokens, 1, device=device)
+
+
+def test_torch_compile_makes_one_graph_for_all_counts_of_tokens(device, monkeypatch):
     torch._dynamo.reset()
-    run, counter = every_operation(device), CompileCounterWithBackend(backend)
+    monkeypatch.setattr("torch._inductor.config.cpp.vec_isa_ok", False)  # probing the CPU takes a minute
+    run, counter = every_operation(device), CompileCounterWithBackend("inductor")
     compiled = torch.compile(run, backend=counter, fullgraph=True)
     for tokens in (3, 5, 11):
-        x = half(device, tokens, 32)
-        torch._dynamo.mark_dynamic(x, 0)
-        assert all(map(same_bits, compiled(x), run(x)))
+        given = inputs(device, tokens)
+        for tensor in given:
+            torch._dynamo.mark_dynamic(tensor, 0)
+        assert all(map(same_bits, compiled(*given), run(*given)))
     assert counter.frame_count == 1
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+def test_an_input_that_wants_a_gradient_runs_and_backward_warns(device, compiled):
+    torch._dynamo.reset()
+    weight = fp4(device, N, K)
+    layer, x = nvfp4.Linear(*weight, weight_scale_2=1), half(device, 2, K).requires_grad_()
+    with pytest.warns(UserWarning, match="nvfp4::linear.*backprop"):
+        y = (torch.compile(layer, backend="aot_eager", fullgraph=True) if compiled else layer)(x)
+        y.sum().backward()
+    assert_close(y.detach(), x.detach().double() @ weight.exact.T, torch.bfloat16)
 
 
 def test_the_operators_keep_pytorchs_rules(device):
@@ -148,13 +164,13 @@ def test_a_workspace_made_during_a_simulated_capture_is_ready_and_outlives_growt
 
 @pytest.mark.parametrize("warm", [True, False])
 def test_a_graph_replays_on_new_inputs_after_larger_calls_and_new_settings(gpu, cache_dir, warm):
-    run, x = every_operation(gpu), half(gpu, 3, 32)
+    run, given = every_operation(gpu), inputs(gpu, 3)
     stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
-    run(x)
+    run(*given)
     if not warm:
         nvfp4.configure(cache_dir="", max_tokens=8)
     with torch.cuda.graph(graph, stream=stream):
-        outputs = run(x)
+        outputs = run(*given)
 
     nvfp4.configure(cache_dir=cache_dir, max_tokens=64)
     wide_call, wide_x = moe_call(gpu, hidden=1024)
@@ -165,9 +181,10 @@ def test_a_graph_replays_on_new_inputs_after_larger_calls_and_new_settings(gpu, 
 
     nvfp4.configure(cache_dir=cache_dir, max_tokens=8)
     for _ in range(2):
-        x.copy_(half(gpu, 3, 32))
+        for tensor, new in zip(given, inputs(gpu, 3), strict=True):
+            tensor.copy_(new)
         graph.replay()
-        assert all(map(same_bits, outputs, run(x)))
+        assert all(map(same_bits, outputs, run(*given)))
 
 
 def test_torch_compile_with_its_own_graphs(gpu):
@@ -177,9 +194,9 @@ def test_torch_compile_with_its_own_graphs(gpu):
     skips = torch._dynamo.utils.counters["inductor"]["cudagraph_skips"]
     with torch.no_grad():
         for _ in range(4):
-            x = half(gpu, 3, 32)
+            given = inputs(gpu, 3)
             torch.compiler.cudagraph_mark_step_begin()
-            assert all(map(same_bits, compiled(x), run(x)))
+            assert all(map(same_bits, compiled(*given), run(*given)))
     assert torch._dynamo.utils.counters["inductor"]["cudagraph_skips"] == skips
 
 
@@ -197,8 +214,8 @@ def test_work_goes_to_the_current_stream(gpu):
 @pytest.mark.parametrize("own_streams", [False, True])
 def test_threads_do_not_disturb_each_other(gpu, own_streams):
     call, _ = moe_call(gpu)
-    inputs = [half(gpu, 3, 32) for _ in range(4)]
-    expected = [call(x) for x in inputs]
+    xs = [half(gpu, 3, 32) for _ in range(4)]
+    expected = [call(x) for x in xs]
     torch.cuda.synchronize()
 
     def work(x):
@@ -206,7 +223,7 @@ def test_threads_do_not_disturb_each_other(gpu, own_streams):
             torch.cuda.set_stream(torch.cuda.Stream())
         return [call(x) for _ in range(100)]
 
-    with ThreadPoolExecutor(len(inputs)) as pool:
-        results = list(pool.map(work, inputs))
+    with ThreadPoolExecutor(len(xs)) as pool:
+        results = list(pool.map(work, xs))
     torch.cuda.synchronize()
     assert all(same_bits(got, right) for outputs, right in zip(results, expected, strict=True) for got in outputs)
