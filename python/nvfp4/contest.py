@@ -1,7 +1,7 @@
 """Drop-in `custom_kernel(data)` functions for GPU MODE's four NVFP4 problems. Each fills `c` and returns it.
 
 The contest's tensors are [rows, columns, L] views of [L, rows, columns] memory, and are used in place. Each plan is
-for the exact shape, so that `nvfp4-tune --suite` tunes the same problems.
+for the exact shape and the plain scales.
 """
 
 from collections.abc import Sequence

@@ -56,7 +56,7 @@ def test_a_tensor_on_the_cpu_is_refused(gpu, name):
     weight = fp4(gpu, N, K)
     arguments = {"x": half(gpu, 2, K), "weight": weight.values, "weight_scale": weight.scales, "bias": half(gpu, N)}
     arguments[name] = arguments[name].cpu()
-    with pytest.raises(ValueError, match=r"is on (cpu|cuda:0); it must be on"):
+    with pytest.raises(ValueError, match="on cpu;"):
         nvfp4.linear(**arguments, weight_scale_2=1)
 
 
