@@ -33,22 +33,48 @@ nv4_operand nv4_product_output(const nvfp4_problem *problem, const nv4_step *ste
     return output;
 }
 
-/* Leaves out the empty groups. Returns the tokens of all. */
+typedef struct placed_group {
+    int index;
+    uint32_t first_token;
+    int64_t tile_cost;
+} placed_group;
+
+/* Leaves out the empty groups, and puts the costliest tiles first. Returns how many are left. */
+static int order_groups(const nv4_recipe *recipe, const nv4_step *step, const nv4_call *call, placed_group *order)
+{
+    int count = 0;
+    uint32_t first_token = 0;
+    for (int i = 0; i < recipe->problem.group_count; i++) {
+        int64_t tokens = call->groups[i].m;
+        if (tokens == 0)
+            continue;
+        nv4_bands bands = nv4_cut_into_bands(&nv4_pipeline_of(recipe)->tiling, &step->geometry, tokens);
+        placed_group group = {i, first_token, (int64_t)bands.step_cost * recipe->problem.groups[i].k};
+        first_token += (uint32_t)tokens;
+        int at = count++;
+        for (; at > 0 && order[at - 1].tile_cost < group.tile_cost; at--) /* qsort may allocate */
+            order[at] = order[at - 1];
+        order[at] = group;
+    }
+    return count;
+}
+
+/* Returns the tokens of all groups. */
 static int64_t describe_list(const nv4_recipe *recipe, const nv4_step *step, const nv4_call *call,
                              nv4_product_params *params)
 {
     const nv4_pipeline *pipeline = nv4_pipeline_of(recipe);
-    nv4_table_entry next = {0};
-    for (int i = 0; i < recipe->problem.group_count; i++) {
-        const nvfp4_group_args *args = &call->groups[i];
-        nv4_group_shape shape = recipe->problem.groups[i];
-        if (args->m == 0)
-            continue;
+    placed_group order[NVFP4_MAX_GROUPS];
+    int count = order_groups(recipe, step, call, order);
+    uint32_t start = 0;
+    int64_t tokens = 0;
+    for (int i = 0; i < count; i++) {
+        const nvfp4_group_args *args = &call->groups[order[i].index];
+        nv4_group_shape shape = recipe->problem.groups[order[i].index];
         shape.tokens = (int32_t)args->m;
-        next.tokens = (uint32_t)args->m;
-        size_t staged_at = pipeline->staged_at + (size_t)(next.first_token * step->staged_pitch);
-        params->groups[params->group_count++] = (nv4_product_group){
-            .entry = next,
+        size_t staged_at = pipeline->staged_at + (size_t)(order[i].first_token * step->staged_pitch);
+        params->groups[i] = (nv4_product_group){
+            .entry = {.start = start, .tokens = (uint32_t)args->m, .first_token = order[i].first_token},
             .rows = (uint32_t)shape.rows,
             .k = (uint32_t)shape.k,
             .weights = args->weights,
@@ -59,11 +85,12 @@ static int64_t describe_list(const nv4_recipe *recipe, const nv4_step *step, con
             .weight_scale = args->weight_global_scale,
             .input_scale = args->input_global_scale,
         };
-        next.start += (uint32_t)nv4_group_length(&pipeline->tiling, &step->geometry, shape);
-        next.first_token += next.tokens;
+        start += (uint32_t)nv4_group_length(&pipeline->tiling, &step->geometry, shape);
+        tokens += args->m;
     }
-    params->groups[params->group_count].entry = next;
-    return next.first_token;
+    params->group_count = (uint32_t)count;
+    params->groups[count].entry.start = start;
+    return tokens;
 }
 
 static void describe_single(const nv4_recipe *recipe, const nv4_step *step, const nv4_call *call, int64_t tokens,
