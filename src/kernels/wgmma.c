@@ -2,7 +2,7 @@
 #include "kernels/families.h"
 #include "kernels/product/pipeline.h"
 
-enum { TILE, TOKENS, ROW_BLOCKS, K_WARPS, DEPTH, STAGES, SPLIT, STAGED };
+enum { TILE, TOKENS, ROW_BLOCKS, K_WARPS, DEPTH, STAGES, SPLIT, TEAM, STAGED };
 
 static const nv4_knob knobs[] = {
     NV4_KNOB("tile", 64, 128, 192, 256, 384),
@@ -12,6 +12,7 @@ static const nv4_knob knobs[] = {
     NV4_KNOB("depth", 1, 2),
     NV4_KNOB("stages", 3, 4, 5, 6),
     NV4_KNOB("split", 0, 1, 2, 3, 4),
+    NV4_KNOB("team", 1, 2),
     NV4_KNOB("staged", 0, 1),
 };
 
@@ -28,6 +29,7 @@ static nv4_tiling tiling_of(const nvfp4_problem *problem, const int *knob)
         .depth = knob[DEPTH],
         .stages = knob[STAGES],
         .split = knob[SPLIT],
+        .team = knob[TEAM],
     };
 }
 

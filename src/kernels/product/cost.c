@@ -26,7 +26,7 @@ static work work_of(const nvfp4_problem *problem, const nv4_target *target, cons
         nv4_group_shape group = groups[i];
         group.tokens = (int32_t)nv4_max(group.tokens, 1);
         nv4_bands bands = nv4_cut_into_bands(tiling, geometry, group.tokens);
-        double tiles = copies * (double)(bands.count * nv4_ceil_div(group.rows, geometry->tile_rows));
+        double tiles = copies * (double)(bands.count * nv4_ceil_div(group.rows, geometry->team_rows));
         double steps = tiles * (double)nv4_steps(geometry, group.k);
         all.tiles += tiles;
         all.steps += steps;
@@ -52,7 +52,8 @@ static double product_us(const nvfp4_problem *problem, const nv4_target *target,
 {
     nv4_geometry geometry = nv4_geometry_of(product, tiling, target);
     work all = work_of(problem, target, tiling, product, &geometry);
-    double blocks = (double)all.division.blocks, sms = target->sm_count * (geometry.cluster > 2 ? 0.91 : 1);
+    double blocks = (double)all.division.blocks,
+           sms = (double)target->sm_count / geometry.team * (geometry.cluster > 2 ? 0.91 : 1);
     double tile_steps = all.steps / all.tiles;
     bool stream_k = tiling->split == NV4_SPLIT_STREAM_K;
     double pieces = geometry.cluster > 1 ? 1 : stream_k ? all.tiles / blocks + 1 : ceil(all.tiles / blocks);
@@ -70,7 +71,8 @@ static double product_us(const nvfp4_problem *problem, const nv4_target *target,
     double warps = fmin(blocks_per_sm, geometry.blocks_per_sm) * geometry.consumer_warps;
     double issue_us = geometry.row_warps * per_warp / 7000 * (1 + 4 / warps);
     double copy_us =
-        (tiling->tile * 72 + fmin(all.width, geometry.input_rows) * (product->fp4_input ? 72 : 256)) / 60e3;
+        (tiling->tile * 72 + fmin(all.width, geometry.input_rows) * (product->fp4_input ? 72 : 256) / geometry.team) /
+        60e3;
     double sm_us = slices * soft_max(soft_max(tensor_us, issue_us), copy_us);
     double in_flight = (tiling->stages - 1.0) * geometry.slices * fmin(blocks_per_sm, geometry.blocks_per_sm);
     sm_us = soft_max(sm_us, slices / in_flight * 0.7);

@@ -187,5 +187,5 @@ nvfp4_status nv4_launch_product(const nv4_recipe *recipe, const nv4_step *step, 
     params.whole_tiles = (uint32_t)division.whole_tiles;
     params.line_length = (uint32_t)division.line_length;
     params.quota = (uint32_t)division.quota;
-    return nv4_launch_in_order(recipe, launcher, step->kernel, division.blocks, 1, &params);
+    return nv4_launch_in_order(recipe, launcher, step->kernel, division.blocks * step->geometry.team, 1, &params);
 }

@@ -86,7 +86,8 @@ static size_t lay_out_workspace(const nvfp4_problem *problem, const nv4_target *
     }
 
     size_t end = NV4_COUNTER_BYTES;
-    reserve(&end, shared_tiles * tiling->k_warps * tiling->tile * tiling->tokens * (int64_t)sizeof(float));
+    reserve(&end, shared_tiles * pipeline->steps[0].geometry.team * tiling->k_warps * tiling->tile * tiling->tokens *
+                      (int64_t)sizeof(float));
     pipeline->staged_at = reserve(&end, rows * staged_pitch);
     bool sorted = pipeline->steps[0].product.schedule == NV4_SORTED;
     if (sorted)

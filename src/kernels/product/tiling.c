@@ -120,8 +120,9 @@ static void count_registers(const nv4_product *product, const nv4_tiling *tiling
 {
     int sums = tiling->row_blocks * tiling->tokens / 2;
     /* The assembler keeps wgmma's operands out of the first 24 registers, and every round's apart. */
-    geometry->registers = tiling->wgmma ? 24 + sums + 32 * tiling->row_blocks
-                                        : 36 + sums + 20 * tiling->row_blocks + (product->fp4_input ? tiling->tokens : 0);
+    geometry->registers = tiling->wgmma
+                              ? 24 + sums + 32 * tiling->row_blocks
+                              : 36 + sums + 20 * tiling->row_blocks + (product->fp4_input ? tiling->tokens : 0);
 
     int warps = geometry->threads / NV4_WARP;
     int available = register_limit(warps);
@@ -146,7 +147,9 @@ nv4_geometry nv4_geometry_of(const nv4_product *product, const nv4_tiling *tilin
         .tile_rows = product->gated ? tiling->tile / 2 : tiling->tile,
         .slices = tiling->k_warps * tiling->depth,
         .cluster = (int)nv4_max(tiling->split, 1),
+        .team = (int)nv4_max(tiling->team, 1),
     };
+    geometry.team_rows = geometry.tile_rows * geometry.team;
     geometry.consumer_warps = geometry.row_warps * tiling->k_warps;
     geometry.threads = (geometry.consumer_warps + NV4_PRODUCER_WARPS) * NV4_WARP;
     choose_widths(product, tiling, &geometry);
@@ -172,7 +175,7 @@ int64_t nv4_steps(const nv4_geometry *geometry, int64_t k)
 int64_t nv4_group_length(const nv4_tiling *tiling, const nv4_geometry *geometry, nv4_group_shape group)
 {
     nv4_bands bands = nv4_cut_into_bands(tiling, geometry, group.tokens);
-    int64_t tiles = bands.count * nv4_ceil_div(group.rows, geometry->tile_rows);
+    int64_t tiles = bands.count * nv4_ceil_div(group.rows, geometry->team_rows);
     return tiling->split == NV4_SPLIT_STREAM_K ? tiles * nv4_steps(geometry, group.k) * bands.step_cost : tiles;
 }
 
@@ -186,7 +189,7 @@ int64_t nv4_least_quota(const nv4_product *product, const nv4_tiling *tiling, co
 int64_t nv4_resident_blocks(const nv4_geometry *geometry, const nv4_target *target)
 {
     int64_t flags = NV4_COUNTER_BYTES / (int)sizeof(uint32_t) / geometry->consumer_warps;
-    return nv4_min((int64_t)target->sm_count * geometry->blocks_per_sm, flags);
+    return nv4_min((int64_t)target->sm_count * geometry->blocks_per_sm, flags) / geometry->team;
 }
 
 static void share_line(nv4_division *division, int64_t least_quota, int64_t resident)
@@ -198,7 +201,7 @@ static void share_line(nv4_division *division, int64_t least_quota, int64_t resi
 nv4_division nv4_divide_dense(const nv4_product *product, const nv4_tiling *tiling, const nv4_geometry *geometry,
                               const nv4_target *target, int64_t tokens, int64_t batches)
 {
-    int64_t tiles = batches * nv4_ceil_div(tokens, tiling->tokens) * nv4_ceil_div(product->rows, geometry->tile_rows);
+    int64_t tiles = batches * nv4_ceil_div(tokens, tiling->tokens) * nv4_ceil_div(product->rows, geometry->team_rows);
     int64_t resident = nv4_resident_blocks(geometry, target);
     nv4_division division = {.whole_tiles = tiles, .blocks = nv4_min(tiles, resident)};
     if (geometry->cluster > 1)
@@ -232,11 +235,11 @@ static bool fits_schedule(const nvfp4_problem *problem, const nv4_product *produ
     int64_t groups = nv4_max(nv4_max(problem->group_count, nv4_min(problem->experts, product->max_tokens)), 1);
     int64_t all_tokens = product->schedule == NV4_LIST ? problem->tokens : product->max_tokens;
     int64_t bands = all_tokens / tiling->tokens + groups;
-    double length = (double)bands * (double)product->batches * (double)nv4_ceil_div(product->rows, geometry->tile_rows);
+    double length = (double)bands * (double)product->batches * (double)nv4_ceil_div(product->rows, geometry->team_rows);
     if (is_ragged(product) && tiling->split == NV4_SPLIT_STREAM_K)
         length *= (double)(nv4_least_quota(product, tiling, geometry) * NV4_MAX_BLOCKS_PER_TILE);
     double stage_threads = product->staged ? (double)(all_tokens * product->batches) * (double)product->k / 32 : 0;
-    return length * geometry->cluster < 0x1p30 && stage_threads < 0x1p30;
+    return length * geometry->cluster * geometry->team < 0x1p30 && stage_threads < 0x1p30;
 }
 
 static int64_t shortest_k(const nvfp4_problem *problem, const nv4_product *product)
@@ -277,6 +280,8 @@ const char *nv4_tiling_check(const nvfp4_problem *problem, const nv4_target *tar
     int warps = tiling->tile / warp_rows * tiling->k_warps;
     if (warps < 4 || warps > MAX_CONSUMER_WARPS)
         return "a block multiplies with tile / (16 * row_blocks) * k_warps warps, which must be from 4 to 16";
+    if (tiling->team > 1 && (tiling->split > 1 || target->sm_count < tiling->team))
+        return "team=2 needs split=0 or split=1";
     if (tiling->split > 1 && target->features != 90)
         return "a split above 1 needs the clusters of sm_90";
 

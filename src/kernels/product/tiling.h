@@ -21,6 +21,7 @@ typedef struct nv4_tiling {
     int row_blocks; /* 16-row blocks of a warp */
     int k_warps, depth;
     int tokens, stages;
+    int team;  /* 1, or the blocks of a cluster that share each load of the input; 0 counts as 1 */
     int split; /* NV4_SPLIT_STREAM_K, 1 for whole tiles, or the blocks of a cluster that split K */
 } nv4_tiling;
 
@@ -38,8 +39,8 @@ typedef struct nv4_product {
 
 typedef struct nv4_geometry {
     int row_warps, consumer_warps, threads;
-    int tile_rows; /* outputs */
-    int slices, cluster;
+    int tile_rows, team_rows; /* outputs */
+    int slices, cluster, team;
     int input_rows; /* tokens that a stage has room for */
     int width_step, narrowest;
     int least_cost, fixed_cost;
@@ -57,7 +58,7 @@ typedef struct nv4_bands {
     int width, step_cost;
 } nv4_bands;
 
-/* What templates/product/schedule.ptx needs to find a block's pieces. */
+/* What templates/product/schedule.ptx needs to find a block's pieces. A team counts as one block. */
 typedef struct nv4_division {
     int64_t blocks, whole_tiles, line_length, quota;
 } nv4_division;

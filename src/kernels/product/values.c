@@ -54,6 +54,7 @@ static void set_tiling_values(const nv4_tiling *tiling, const nv4_geometry *geom
     nv4_set_number(values, "depth", tiling->depth);
     nv4_set_number(values, "stages", tiling->stages);
     nv4_set_number(values, "cluster", geometry->cluster);
+    nv4_set_number(values, "team", geometry->team);
     nv4_set_number(values, "input_rows", geometry->input_rows);
     nv4_set_number(values, "weights_at", geometry->weights_at);
     nv4_set_number(values, "weight_tile_bytes", geometry->weight_tile_bytes);
@@ -193,7 +194,7 @@ void nv4_add_product(nv4_recipe *recipe, const nv4_step *step)
     nv4_kernel_spec *kernel = nv4_add_kernel(recipe, tiling->wgmma ? "nvfp4_wgmma" : "nvfp4_mma", "product.ptx");
     kernel->threads = geometry->threads;
     kernel->min_blocks = geometry->blocks_per_sm;
-    kernel->cluster = geometry->cluster;
+    kernel->cluster = geometry->cluster * geometry->team;
     kernel->shared_bytes = geometry->shared_bytes;
     kernel->needs_nvrtc = geometry->consumer_registers != 0;
     size_t bytes =
