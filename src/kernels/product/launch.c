@@ -33,6 +33,12 @@ nv4_operand nv4_product_output(const nvfp4_problem *problem, const nv4_step *ste
     return output;
 }
 
+static const void *input_pointer(const nv4_pipeline *pipeline, const nv4_step *step, const nv4_call *call)
+{
+    return step->product.staged ? nv4_in_workspace(call, pipeline->staged_at)
+                                : nv4_step_input_pointer(pipeline, step, call);
+}
+
 typedef struct placed_group {
     int index;
     uint32_t first_token;
@@ -105,8 +111,7 @@ static void describe_single(const nv4_recipe *recipe, const nv4_step *step, cons
         .entry.tokens = (uint32_t)tokens,
         .weights = weights->values,
         .scales = weights->scales,
-        .input = step->product.staged ? nv4_in_workspace(call, pipeline->staged_at)
-                                      : nv4_step_input_pointer(pipeline, step, call),
+        .input = input_pointer(pipeline, step, call),
         .input_scales = call->input_scales,
         .output = is_layer ? nv4_in_workspace(call, output_at) : call->output,
         .weight_scale = weights->global_scale[0],
@@ -146,13 +151,13 @@ static nv4_division divide(const nv4_recipe *recipe, const nv4_step *step, const
     }
 }
 
-static nvfp4_status encode_input(const nv4_step *step, const nv4_operand *input, int64_t tokens,
+static nvfp4_status encode_input(const nv4_step *step, const void *base, const nv4_operand *input, int64_t tokens,
                                  const nv4_launcher *launcher, nv4_product_params *params)
 {
     int64_t k = step->product.staged ? step->staged_pitch / HALF_BYTES : step->product.k;
     bool batched = input->strides.batch != 0;
     nv4_tensor_view view = {
-        .base = params->groups[0].input,
+        .base = base,
         .element_bytes = HALF_BYTES,
         .rank = 3,
         .sizes = {(uint64_t)k, (uint64_t)tokens, batched ? (uint64_t)step->product.batches : 1},
@@ -167,6 +172,7 @@ nvfp4_status nv4_launch_product(const nv4_recipe *recipe, const nv4_step *step, 
                                 const nv4_launcher *launcher)
 {
     const nvfp4_problem *problem = &recipe->problem;
+    const nv4_pipeline *pipeline = nv4_pipeline_of(recipe);
     nv4_product_params params;
     memset(&params, 0, (size_t)recipe->kernels[step->kernel].param_bytes);
     int64_t tokens = nv4_step_tokens(problem, step, call->tokens);
@@ -180,8 +186,8 @@ nvfp4_status nv4_launch_product(const nv4_recipe *recipe, const nv4_step *step, 
     params.input_scale_batch_stride = input.scale_strides.batch;
     params.output_batch_stride = nv4_product_output(problem, step, call->tokens).strides.batch;
     params.workspace = call->workspace;
-    if (nv4_pipeline_of(recipe)->tiling.wgmma)
-        NV4_TRY(encode_input(step, &input, tokens, launcher, &params));
+    if (pipeline->tiling.wgmma)
+        NV4_TRY(encode_input(step, input_pointer(pipeline, step, call), &input, tokens, launcher, &params));
 
     nv4_division division = divide(recipe, step, call, tokens, &params);
     params.whole_tiles = (uint32_t)division.whole_tiles;
