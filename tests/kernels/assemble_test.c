@@ -74,6 +74,13 @@ static void report(job_list *list, const job *work, const char *kernel, const ch
     list->failures++;
 }
 
+static void report_spill(job_list *list, const job *work, const char *kernel, const nv4_compile_report *result)
+{
+    char fault[64];
+    snprintf(fault, sizeof fault, "it spills %d bytes, at %d registers", result->spill_bytes, result->registers);
+    report(list, work, kernel, fault);
+}
+
 static bool fits(const nv4_kernel_spec *kernel, const nv4_target *target)
 {
     return kernel->shared_bytes <= target->block_shared && kernel->threads <= 1024 && !kernel->values.overflowed;
@@ -92,7 +99,7 @@ static void assemble(void *user, int64_t index)
         else if (nv4_kernel_inspect(list->jit, kernel, &work->target, &result) != NVFP4_OK)
             report(list, work, kernel->name, nvfp4_last_error());
         else if (work->must_be_clean && result.spill_bytes > 0)
-            report(list, work, kernel->name, "it spills registers");
+            report_spill(list, work, kernel->name, &result);
         else if (work->must_be_clean && result.performance_loss[0])
             report(list, work, kernel->name, result.performance_loss);
     }

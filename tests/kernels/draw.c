@@ -189,7 +189,7 @@ void nv4_draw_problem(uint64_t *state, nv4_op op, double work, nvfp4_problem *pr
 static int *uses_of(nv4_coverage *coverage, const nv4_variant *variant, int knob)
 {
     int position = 0;
-    while (variant->family->knobs[knob].values[position] != variant->knobs[knob])
+    while (coverage->family->knobs[knob].values[position] != variant->knobs[knob])
         position++;
     return &coverage->uses[knob][position];
 }
@@ -238,7 +238,7 @@ static bool visit_one(nv4_spread *spread, nv4_coverage *coverage, const nv4_targ
                       bool only_new)
 {
     nvfp4_problem problem;
-    nv4_variant variant;
+    nv4_variant variant = {0};
     nv4_draw_problem(&spread->state, op, work, &problem);
     if (!nv4_draw_variant(&spread->state, coverage, &problem, target, only_new, &variant))
         return false;
