@@ -3,6 +3,7 @@
 #include "compile/compile.h"
 
 #include <criterion/criterion.h>
+#include <stdlib.h>
 #include <string.h>
 
 #define OK(call) cr_assert_eq(driver->call, CUDA_SUCCESS)
@@ -125,4 +126,25 @@ Test(driver, checks_tensor_maps)
     cr_expect_eq(encode(16, 272, 56, 256), CUDA_ERROR_INVALID_VALUE);
     cr_expect_eq(encode(16, 272, 128, 256), CUDA_ERROR_INVALID_VALUE);
     cr_expect_eq(encode(16, 272, 64, 257), CUDA_ERROR_INVALID_VALUE);
+}
+
+Test(driver, loads_what_either_compiler_makes_unless_damaged)
+{
+    nv4_compilers *compilers;
+    nv4_source source = {.name = "k", .body = "ret;", .target = "sm_90a", .ptx_version = 80, .threads = 128};
+    nv4_cubin cubin;
+    CUmodule module;
+    cr_assert_eq(nv4_compilers_create(NULL, 0, NULL, &compilers), NVFP4_OK);
+    for (int i = 0; i < 2; i++) {
+        cr_assert_eq(nv4_compile(compilers, i ? NVFP4_COMPILER_NVRTC : NVFP4_COMPILER_NVJITLINK, &source, &cubin, NULL),
+                     NVFP4_OK);
+        OK(cuModuleLoadData(&module, cubin.bytes));
+        ((char *)cubin.bytes)[cubin.size - 2] = ' ';
+        FAILS(cuModuleLoadData(&module, cubin.bytes), INVALID_IMAGE);
+        free(cubin.bytes);
+    }
+    cr_expect_eq(sim->compiles(), 2);
+    source.body = "setmaxnreg.dec.sync.aligned.u32 40;";
+    cr_expect_eq(nv4_compile(compilers, NVFP4_COMPILER_NVJITLINK, &source, &cubin, NULL), NVFP4_ERROR_COMPILE);
+    nv4_compilers_destroy(compilers);
 }

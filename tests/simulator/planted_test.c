@@ -75,4 +75,4 @@ PLANT(dropped_grid_dependency, "gemm:m=24,n=100,k=512", "family=wgmma", "griddep
       "griddepcontrol.wait")
 PLANT(missing_guard_on_copies, GEMM, "family=tiled", ", outside;", ";", "out-of-bounds global read")
 PLANT(missing_guard_on_stores, "gemv:m=9,k=512", "family=gemv,tile=8,threads_per_row=16", "@writes st.global",
-      "st.global", "guard")
+      "st.global", "outside the output")
