@@ -61,7 +61,7 @@ static bool is_illegal(nvfp4_status status)
 static nvfp4_status ask(nv4_jit *jit, source from, const nvfp4_problem *problem, const nv4_target *target,
                         const char *pin, nv4_choice *choice)
 {
-    *choice = (nv4_choice){0};
+    choice->microseconds = 0;
     if (from == PINNED || from == COST_MODEL)
         return nv4_variant_choose(problem, target, pin, &choice->variant);
     nv4_choice_source kind = from == STORED    ? NV4_CHOICE_STORED
