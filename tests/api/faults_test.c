@@ -128,6 +128,8 @@ static void fail_each(const fault *kind, session s)
 {
     s.folder = s.cache == MEMORY_ONLY ? "" : nv4_test_folder();
     session first = {.problem = s.problem, .pin = s.pin, .arch = s.arch, .folder = s.folder};
+    if (s.effort == NVFP4_EFFORT_MEASURE)
+        first.effort = s.effort; /* leaves the tuner's own kernels in the cache */
     nv4_must(attempt(&first));
     if (!s.arch && s.effort != NVFP4_EFFORT_MEASURE)
         s.operands = nv4_ready_operands(first.context, first.plan, 0);
@@ -161,7 +163,8 @@ Test(faults, each_allocation_of_a_range_with_no_gpu)
 
 Test(faults, each_allocation_of_tuning)
 {
-    fail_each(&allocation, (session){.problem = SMALL, .pin = ONE_VARIANT, .effort = NVFP4_EFFORT_MEASURE});
+    fail_each(&allocation,
+              (session){.problem = SMALL, .pin = ONE_VARIANT, .cache = FILLED_FOLDER, .effort = NVFP4_EFFORT_MEASURE});
 }
 
 Test(faults, each_driver_call_of_planning_and_running)
@@ -175,7 +178,7 @@ Test(faults, each_driver_function_of_tuning)
 {
 #define NAME_OF(name, version, parameters) #name,
     static const char *const functions[] = {NV4_DRIVER_FUNCTIONS(NAME_OF)};
-    session s = {.problem = SMALL, .pin = ONE_VARIANT, .effort = NVFP4_EFFORT_MEASURE, .folder = ""};
+    session s = {.problem = SMALL, .pin = ONE_VARIANT, .effort = NVFP4_EFFORT_MEASURE, .folder = nv4_test_folder()};
     sim->reset_calls();
     nv4_must(attempt(&s));
     long calls[NV4_COUNT(functions)], errors = 0;

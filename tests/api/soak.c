@@ -29,6 +29,7 @@ static const char *const problems[] = {
 
 typedef struct job {
     const char *problem;
+    const nv4_family *family;
     char variant[NV4_VARIANT_TEXT_CAPACITY];
     nvfp4_plan *plan;
     nv4_operands *operands[STREAMS];
@@ -78,6 +79,7 @@ static void add_jobs(const char *text, const nv4_target *target)
             if (job_count == MAX_JOBS)
                 nv4_test_abort("more than %d jobs", MAX_JOBS);
             jobs[job_count].problem = text;
+            jobs[job_count].family = family;
             nv4_variant_format(&candidates[i].variant, jobs[job_count++].variant);
         }
     }
@@ -203,6 +205,19 @@ static memory memory_in_use(void)
     return (memory){(int64_t)(heap.uordblks + heap.hblkhd), (int64_t)(total_bytes - free_bytes)};
 }
 
+static void print_families(void)
+{
+    printf("plans of each family:");
+    const nv4_family *family;
+    for (int f = 0; (family = nv4_family_at(f)); f++) {
+        int plans = 0;
+        for (int j = 0; j < job_count; j++)
+            plans += jobs[j].family == family;
+        printf("%s %s %d", f ? "," : "", family->name, plans);
+    }
+    printf("\n");
+}
+
 int main(int argc, char **argv)
 {
     char *end = NULL;
@@ -212,6 +227,7 @@ int main(int argc, char **argv)
         return 2;
     }
     set_up();
+    print_families();
     int64_t each_pass = (int64_t)job_count * STREAMS;
     int64_t passes = nv4_ceil_div(launches, each_pass);
     /* The most is odd, so that checks fall on graphs and plain launches of each stream in turn. */
