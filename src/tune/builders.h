@@ -17,7 +17,7 @@ typedef struct nv4_build {
 
 typedef struct nv4_builders nv4_builders;
 
-nvfp4_status nv4_builders_create(nv4_jit *jit, nv4_builders **builders);
+nvfp4_status nv4_builders_create(nv4_jit *jit, nv4_builders **created);
 /* Waits for the compiles under way, and frees every build that was not taken. NULL is fine. */
 void nv4_builders_destroy(nv4_builders *builders);
 

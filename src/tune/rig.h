@@ -39,7 +39,7 @@ typedef struct nv4_rig {
 /* Fills in a zeroed spec. */
 void nv4_rig_describe(int kernel, nv4_kernel_spec *spec);
 
-nvfp4_status nv4_rig_create(nv4_jit *jit, nv4_rig **rig);
+nvfp4_status nv4_rig_create(nv4_jit *jit, nv4_rig **created);
 void nv4_rig_destroy(nv4_rig *rig); /* NULL is fine */
 
 /* Grows the arena or the workspace, which loses what it held. */

@@ -367,6 +367,8 @@ static nvfp4_status search_with(searcher *s, nv4_tune_result *results)
         NV4_TRY(list_pin(s, pin));
     if (s->search->with_untuned)
         NV4_TRY(list_untuned(s));
+    if (!s->explorer.entries)
+        return nv4_fail(NVFP4_ERROR_INTERNAL, "the tuner was given no pin to search");
     /* The finalists' list follows the entrants. */
     s->entrants = (nv4_entrant **)calloc(2 * (size_t)s->explorer.entry_count + 1, sizeof(nv4_entrant *));
     if (!s->entrants)

@@ -120,7 +120,7 @@ nvfp4_status nv4_reader_choose(nv4_workload *workload, double bytes, nv4_reader 
         nv4_workload_span(workload, NV4_REGION_WEIGHTS, quantizes ? NV4_REGION_INPUT : NV4_REGION_DOWN_SCALES);
     int64_t length = nv4_min(nv4_max((int64_t)bytes, 1), (int64_t)source.bytes);
     int64_t wanted = nv4_min(nv4_ceil_div(nv4_rotation_bytes(workload->rig->device), length), NV4_MAX_COPIES);
-    int copies = (int)nv4_min(wanted, (int64_t)(source.bytes / place_bytes((size_t)length)));
+    int copies = (int)nv4_max(1, nv4_min(wanted, (int64_t)(source.bytes / place_bytes((size_t)length))));
     double call_us = bytes / nv4_jit_target(workload->rig->jit)->bytes_per_us;
 
     nv4_reader readers[NV4_RIG_READERS];

@@ -23,7 +23,7 @@ typedef struct nv4_workload {
 } nv4_workload;
 
 /* Takes fewer copies of the weights where memory is short. The first call's expected output is ready. */
-nvfp4_status nv4_workload_create(nv4_rig *rig, const nvfp4_problem *problem, nv4_workload **workload);
+nvfp4_status nv4_workload_create(nv4_rig *rig, const nvfp4_problem *problem, nv4_workload **created);
 void nv4_workload_destroy(nv4_workload *workload); /* NULL is fine */
 
 /* Writes the operands and the expected output again, after a kernel that may have damaged them. */
