@@ -12,7 +12,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-enum { STREAMS = 4, MAX_JOBS = 128, MAX_PASSES_BETWEEN_CHECKS = 31 };
+enum { HOPPER = 90, STREAMS = 4, MAX_JOBS = 128, MAX_PASSES_BETWEEN_CHECKS = 31 };
 
 /* The driver's queues may settle after the warm-up. Any leak for each launch is many times this. */
 enum { HOST_SLACK_BYTES = 256 << 10 };
@@ -127,9 +127,17 @@ static void open_lane(int s)
     lanes[s].all_jobs = nv4_test_capture_end(lanes[s].stream, NULL);
 }
 
-static void set_up(void)
+/* Hopper, where there is one, runs every proven family. */
+static const nv4_test_device *choose_device(void)
 {
-    const nv4_test_device *device = nv4_test_device_at(nv4_test_device_count() - 1);
+    for (int i = 0; i < nv4_test_device_count(); i++)
+        if (nv4_test_device_at(i)->target.arch == HOPPER)
+            return nv4_test_device_at(i);
+    return nv4_test_device_at(0);
+}
+
+static void set_up(const nv4_test_device *device)
+{
     nv4_test_use(device);
     context = nv4_test_context(device, NULL, NVFP4_COMPILER_AUTO);
     for (int i = 0; i < NV4_COUNT(problems); i++)
@@ -205,14 +213,16 @@ static memory memory_in_use(void)
     return (memory){(int64_t)(heap.uordblks + heap.hblkhd), (int64_t)(total_bytes - free_bytes)};
 }
 
-static void print_families(void)
+static void check_families(const nv4_test_device *device)
 {
-    printf("plans of each family:");
+    printf("plans of each family, on %s:", device->name);
     const nv4_family *family;
     for (int f = 0; (family = nv4_family_at(f)); f++) {
         int plans = 0;
         for (int j = 0; j < job_count; j++)
             plans += jobs[j].family == family;
+        if (plans == 0 && !family->unproven && device->target.arch == HOPPER)
+            nv4_test_abort("no problem of the soak suits family %s; add one", family->name);
         printf("%s %s %d", f ? "," : "", family->name, plans);
     }
     printf("\n");
@@ -226,8 +236,9 @@ int main(int argc, char **argv)
         fprintf(stderr, "usage: soak [LAUNCHES]\n");
         return 2;
     }
-    set_up();
-    print_families();
+    const nv4_test_device *device = choose_device();
+    set_up(device);
+    check_families(device);
     int64_t each_pass = (int64_t)job_count * STREAMS;
     int64_t passes = nv4_ceil_div(launches, each_pass);
     /* The most is odd, so that checks fall on graphs and plain launches of each stream in turn. */
