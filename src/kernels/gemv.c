@@ -112,6 +112,7 @@ static void prepare(nv4_recipe *recipe)
     nv4_values *values = &kernel->values;
     for (int i = 0; i < NV4_COUNT(knobs); i++)
         nv4_set_number(values, knobs[i].name, knob[i]);
+    nv4_set_word(values, "dot_file", "gemv/dot_dp4a.ptx");
     nv4_set_number(values, "rows", problem->rows);
     nv4_set_number(values, "k", problem->k);
     nv4_set_number(values, "chunk_blocks", chunk_blocks(problem, &layout));

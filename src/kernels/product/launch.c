@@ -174,7 +174,7 @@ nvfp4_status nv4_launch_product(const nv4_recipe *recipe, const nv4_step *step, 
     const nvfp4_problem *problem = &recipe->problem;
     const nv4_pipeline *pipeline = nv4_pipeline_of(recipe);
     nv4_product_params params;
-    memset(&params, 0, (size_t)recipe->kernels[step->kernel].param_bytes);
+    memset(&params, 0, (size_t)nv4_min(recipe->kernels[step->kernel].param_bytes, sizeof params));
     int64_t tokens = nv4_step_tokens(problem, step, call->tokens);
     if (step->product.schedule == NV4_LIST)
         tokens = describe_list(recipe, step, call, &params);

@@ -123,6 +123,8 @@ static void count_registers(const nv4_product *product, const nv4_tiling *tiling
     geometry->registers = tiling->wgmma
                               ? 24 + sums + 32 * tiling->row_blocks
                               : 36 + sums + 20 * tiling->row_blocks + (product->fp4_input ? tiling->tokens : 0);
+    if (tiling->reshape)
+        tiling->reshape(tiling, geometry);
 
     int warps = geometry->threads / NV4_WARP;
     int available = register_limit(warps);
@@ -264,8 +266,9 @@ static const char *check_product(const nvfp4_problem *problem, const nv4_target 
         return "experts take split=0 or split=1";
     if (geometry.cluster > 1 && nv4_steps(&geometry, shortest_k(problem, product)) < geometry.cluster)
         return "K is too short to give each block of the split a stage";
-    if ((int64_t)geometry.slices * NV4_SLICE >=
-        2 * nv4_round_up(problem->op == NV4_OP_MOE ? nv4_max(product->k, product->rows) : product->k, NV4_SLICE))
+    if (!tiling->fixed_depth &&
+        (int64_t)geometry.slices * NV4_SLICE >=
+            2 * nv4_round_up(problem->op == NV4_OP_MOE ? nv4_max(product->k, product->rows) : product->k, NV4_SLICE))
         return "k_warps * depth * 128 must be less than twice K";
     if (!fits_schedule(problem, product, tiling, &geometry))
         return "the problem has more than 2^30 steps of this size";

@@ -13,6 +13,8 @@ enum {
     NV4_MAX_BLOCKS_PER_TILE = 8,
 };
 
+typedef struct nv4_geometry nv4_geometry;
+
 /* A variant's knobs, in the terms that all tensor-core families share. */
 typedef struct nv4_tiling {
     bool wgmma;
@@ -23,6 +25,9 @@ typedef struct nv4_tiling {
     int tokens, stages;
     int team;  /* 1, or the blocks of a cluster that share each load of the input; 0 counts as 1 */
     int split; /* NV4_SPLIT_STREAM_K, 1 for whole tiles, or the blocks of a cluster that split K */
+    /* For the families in kernels/blackwell. */
+    bool fixed_depth; /* no knob sets it, so a stage may be far longer than K */
+    void (*reshape)(const struct nv4_tiling *tiling, nv4_geometry *geometry); /* before it is fitted to an SM */
 } nv4_tiling;
 
 typedef enum nv4_schedule { NV4_DENSE, NV4_SLOTS, NV4_LIST, NV4_SORTED } nv4_schedule;
@@ -37,7 +42,7 @@ typedef struct nv4_product {
     bool fp4_input; /* as the main kernel finds it */
 } nv4_product;
 
-typedef struct nv4_geometry {
+struct nv4_geometry {
     int row_warps, consumer_warps, threads;
     int tile_rows, team_rows; /* outputs */
     int slices, cluster, team;
@@ -50,7 +55,7 @@ typedef struct nv4_geometry {
     int registers;          /* that a consumer needs */
     int consumer_registers; /* 0, or what setmaxnreg gives it */
     int blocks_per_sm;      /* 0: it does not fit */
-} nv4_geometry;
+};
 
 /* One group's tokens. These follow templates/lib/bands.ptx. */
 typedef struct nv4_bands {
