@@ -1,5 +1,13 @@
 # Every file here must be listed, to be built into the library.
 template_files = files(
+  'blackwell/cvt.ptx',
+  'blackwell/dot_cvt.ptx',
+  'blackwell/mma_cvt.ptx',
+  'blackwell/mma_fp4.ptx',
+  'blackwell/tcgen05.ptx',
+  'blackwell/tcgen05_fetch.ptx',
+  'blackwell/tcgen05_load.ptx',
+  'blackwell/tcgen05_multiply.ptx',
   'combine.ptx',
   'gemv.ptx',
   'gemv/dot_dp4a.ptx',

@@ -1,4 +1,9 @@
 library_sources += files(
+  'blackwell/gemv_cvt.c',
+  'blackwell/mma_cvt.c',
+  'blackwell/mma_fp4.c',
+  'blackwell/native.c',
+  'blackwell/tcgen05.c',
   'families.c',
   'few_token.c',
   'gemv.c',

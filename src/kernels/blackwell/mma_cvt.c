@@ -1,0 +1,81 @@
+/* An fp16 input on mma.sync, with the weights decoded by Blackwell's conversion from e2m1. */
+#include "kernels/blackwell/native.h"
+#include "kernels/families.h"
+#include "kernels/product/launches.h"
+
+enum { TILE, TOKENS, K_WARPS, STAGES, SPLIT };
+enum { MAX_WARPS = 8, SPARE_REGISTERS = 32 };
+
+static const nv4_knob knobs[] = {
+    NV4_KNOB("tile", 32, 64, 128), NV4_KNOB("tokens", 8, 16, 32, 64), NV4_KNOB("k_warps", 1, 2, 4),
+    NV4_KNOB("stages", 3, 4),      NV4_KNOB("split", 0, 1),
+};
+
+/* No variant of an unproven family may spill. */
+static void reshape(const nv4_tiling *tiling, nv4_geometry *geometry)
+{
+    (void)tiling;
+    geometry->registers += SPARE_REGISTERS;
+}
+
+static nv4_tiling tiling_of(const int *knob)
+{
+    return (nv4_tiling){
+        .tile = knob[TILE],
+        .tokens = knob[TOKENS],
+        .row_blocks = knob[TOKENS] >= 32 ? 2 : 1,
+        .k_warps = knob[K_WARPS],
+        .depth = 1,
+        .stages = knob[STAGES],
+        .split = knob[SPLIT],
+        .reshape = reshape,
+    };
+}
+
+static const char *takes(const nvfp4_problem *problem, const nv4_target *target)
+{
+    const char *rule = nv4_takes_cvt(target);
+    if (!rule && problem->input_type != NVFP4_TYPE_FP16)
+        rule = "it takes only an fp16 input, which is what the conversion gives";
+    return rule ? rule : nv4_pipeline_takes(problem, target);
+}
+
+static const char *check(const nvfp4_problem *problem, const nv4_target *target, const int *knob)
+{
+    nv4_tiling tiling = tiling_of(knob);
+    int warps = tiling.tile / (16 * tiling.row_blocks) * tiling.k_warps;
+    if (warps < 4 || warps > MAX_WARPS)
+        return "tile * k_warps must be 64 or 128, or twice that from 32 tokens up";
+    return nv4_native_check(problem, target, &tiling, &knobs[TOKENS]);
+}
+
+static double estimate_us(const nvfp4_problem *problem, const nv4_target *target, const int *knob)
+{
+    nv4_tiling tiling = tiling_of(knob);
+    return nv4_pipeline_estimate_us(problem, target, &tiling);
+}
+
+static void prepare(nv4_recipe *recipe)
+{
+    nv4_tiling tiling = tiling_of(recipe->variant.knobs);
+    nv4_pipeline_prepare(recipe, &tiling);
+    const nv4_pipeline *pipeline = nv4_pipeline_of(recipe);
+    for (int i = 0; i < pipeline->step_count; i++) {
+        nv4_kernel_spec *kernel = &recipe->kernels[pipeline->steps[i].kernel];
+        kernel->name = "nvfp4_mma_cvt";
+        kernel->template_path = "blackwell/mma_cvt.ptx";
+        nv4_set_word(&kernel->values, "order", "adjacent");
+    }
+}
+
+const nv4_family nv4_mma_cvt_family = {
+    .name = "mma-cvt",
+    .knobs = knobs,
+    .knob_count = NV4_COUNT(knobs),
+    .unproven = true,
+    .takes = takes,
+    .check = check,
+    .estimate_us = estimate_us,
+    .prepare = prepare,
+    .run = nv4_pipeline_run,
+};

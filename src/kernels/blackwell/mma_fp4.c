@@ -1,0 +1,68 @@
+/* NVFP4 on both sides, on the block-scaled mma.sync of sm_120a and sm_121a. */
+#include "kernels/blackwell/native.h"
+#include "kernels/families.h"
+
+enum { TILE, TOKENS, DEPTH, STAGES, SPLIT };
+
+static const nv4_knob knobs[] = {
+    NV4_KNOB("tile", 64, 128, 256), NV4_KNOB("tokens", 16, 32, 64, 128),
+    NV4_KNOB("depth", 1, 2),        NV4_KNOB("stages", 2, 3, 4),
+    NV4_KNOB("split", 0, 1),
+};
+
+static void reshape(const nv4_tiling *tiling, nv4_geometry *geometry)
+{
+    geometry->registers = 64 + tiling->row_blocks * (tiling->tokens / 2 + 12);
+}
+
+static nv4_tiling tiling_of(const int *knob)
+{
+    return (nv4_tiling){
+        .tile = knob[TILE],
+        .tokens = knob[TOKENS],
+        .row_blocks = knob[TILE] >= 128 ? 2 : 1,
+        .k_warps = 1,
+        .depth = knob[DEPTH],
+        .stages = knob[STAGES],
+        .split = knob[SPLIT],
+        .reshape = reshape,
+    };
+}
+
+static const char *takes(const nvfp4_problem *problem, const nv4_target *target)
+{
+    if (!nv4_has_mma_fp4(target))
+        return "block-scaled mma.sync needs sm_120a or sm_121a";
+    return nv4_takes_block_scaled(problem, target);
+}
+
+static const char *check(const nvfp4_problem *problem, const nv4_target *target, const int *knob)
+{
+    nv4_tiling tiling = tiling_of(knob);
+    return nv4_native_check(problem, target, &tiling, &knobs[TOKENS]);
+}
+
+static double estimate_us(const nvfp4_problem *problem, const nv4_target *target, const int *knob)
+{
+    nv4_tiling tiling = tiling_of(knob);
+    return nv4_block_scaled_estimate_us(problem, target, &tiling);
+}
+
+static void prepare(nv4_recipe *recipe)
+{
+    nv4_tiling tiling = tiling_of(recipe->variant.knobs);
+    nv4_kernel_spec *kernel = nv4_block_scaled_prepare(recipe, &tiling, "nvfp4_mma_fp4", "blackwell/mma_fp4.ptx");
+    nv4_set_word(&kernel->values, "instruction", "mma_fp4");
+}
+
+const nv4_family nv4_mma_fp4_family = {
+    .name = "mma-fp4",
+    .knobs = knobs,
+    .knob_count = NV4_COUNT(knobs),
+    .unproven = true,
+    .takes = takes,
+    .check = check,
+    .estimate_us = estimate_us,
+    .prepare = prepare,
+    .run = nv4_pipeline_run,
+};
