@@ -164,6 +164,45 @@ Test(assemble, a_spread_of_every_family_for_every_target)
     assemble_all(&list);
 }
 
+/* The kinds of problem whose kernels differ most in their need for registers. */
+static const char *const demanding[] = {
+    "gemv:m=7168,k=16384",
+    "gemv:m=4099,k=7184,l=8,weight_scales=swizzled,input_scales=swizzled",
+    "gemv:m=4099,k=7200,scale_alignment=1",
+    "gemm:m=4096,n=7168,k=16384",
+    "gemm:m=200,n=4099,k=2720,l=3,scale_alignment=1,segments=4000+50+49,bias=1,activation=gelu_tanh",
+    "gemm:m=200,n=4099,k=2704,input=fp16,bias=1",
+    "dual:m=512,n=4099,k=2720,bias=1,weight_scales=swizzled,input_scales=swizzled",
+    "grouped:m=80+176+248,n=4096+100+777,k=7168+256+2720,weight_scales=swizzled,input_scales=swizzled",
+    "experts:m=2048,n=2050,k=2720,experts=32,activation=silu,gated=1",
+    "moe:tokens=256,hidden=2688,inter=464,experts=16,topk=8,input=fp16",
+};
+
+/* All of them takes several minutes, so without NVFP4_TEST_WIDE it is a sample. */
+Test(assemble, no_variant_of_an_unproven_family_spills)
+{
+    job_list list = {0};
+    int seen = 0, stride = nv4_test_switch("NVFP4_TEST_WIDE") ? 1 : 151;
+    const nv4_family *family;
+    for (int index = 0; (family = nv4_family_at(index)); index++) {
+        for (int at = 0; family->unproven && nv4_target_name(at); at++) {
+            list.target = target_at(at);
+            for (int i = 0; i < NV4_COUNT(demanding); i++) {
+                nvfp4_problem problem = nv4_parsed(demanding[i]);
+                nv4_candidate *candidates;
+                int count = nv4_family_variants(family, &problem, &list.target, &candidates);
+                for (int j = 0; j < count; j++)
+                    if (seen++ % stride == 0)
+                        add_job(&list, &problem, &candidates[j].variant);
+                free(candidates);
+            }
+        }
+    }
+    fprintf(stderr, "assembling %d of %d variants\n", list.count, seen);
+    cr_assert_gt(list.count, 0);
+    assemble_all(&list);
+}
+
 static void check_fit(void *user, const nvfp4_problem *problem, const nv4_variant *variant)
 {
     static nv4_recipe recipe;

@@ -57,6 +57,25 @@ static const char *const contest[] = {
     "grouped:m=128+384,n=4096,k=1536",
 };
 
+Test(blackwell, the_native_families_take_the_contest_shapes)
+{
+    for (int at = 0; nv4_target_name(at); at++) {
+        nv4_target target;
+        cr_assert_eq(nv4_target_by_name(nv4_target_name(at), &target), NVFP4_OK);
+        for (int i = 0; target.arch >= 100 && i < 2 * NV4_COUNT(contest); i++) {
+            char text[256];
+            snprintf(text, sizeof text, "%s%s", contest[i / 2],
+                     i % 2 ? ",weight_scales=swizzled,input_scales=swizzled" : "");
+            nvfp4_problem problem = nv4_parsed(text);
+            const char *product = target.arch >= 120 ? "family=mma-fp4" : "family=tcgen05";
+            nv4_variant variant;
+            cr_expect_eq(nv4_variant_choose(&problem, &target, problem.op == NV4_OP_GEMV ? "family=gemv-cvt" : product,
+                                            &variant),
+                         NVFP4_OK, "%s: %s", text, nvfp4_last_error());
+        }
+    }
+}
+
 /* A sample of this many elements keeps a reference to a fraction of a second. */
 enum { SAMPLE = 1 << 16 };
 

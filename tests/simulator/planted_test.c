@@ -30,7 +30,7 @@ static nv4_outcome run(const plant *p)
     nv4_case test = {.device = snippet_device(),
                      .problem = p->problem,
                      .pin = p->pin,
-                     .data.pattern = NV4_PATTERN_EXACT,
+                     .data.pattern = NV4_PATTERN_SIGNED,
                      .once = true};
     cr_assert_eq(nvfp4_context_create(&options, &test.context), NVFP4_OK, "%s", nvfp4_last_error());
     nv4_outcome outcome = nv4_case_run(&test);
@@ -38,9 +38,9 @@ static nv4_outcome run(const plant *p)
     return outcome;
 }
 
-static void expect_caught(plant p)
+static void expect_caught(const char *device, plant p)
 {
-    const nv4_sim *sim = simulate("sm_90a");
+    const nv4_sim *sim = simulate(device);
     nv4_outcome sound = run(&p);
     cr_assert(sound.passed, "%s", sound.report.data);
     sim->set_rewrite(rewrite, &p);
@@ -52,11 +52,12 @@ static void expect_caught(plant p)
     nv4_text_free(&faulty.report);
 }
 
-#define PLANT(name, ...)                        \
-    Test(planted, name)                         \
-    {                                           \
-        expect_caught((plant){__VA_ARGS__, 0}); \
+#define PLANT_ON(device, name, ...)                     \
+    Test(planted, name)                                 \
+    {                                                   \
+        expect_caught(device, (plant){__VA_ARGS__, 0}); \
     }
+#define PLANT(...) PLANT_ON("sm_90a", __VA_ARGS__)
 
 #define GEMM "gemm:m=24,n=100,k=2048,input=fp16"
 #define WRONG_SUM "elements are wrong"
@@ -76,3 +77,14 @@ PLANT(dropped_grid_dependency, "gemm:m=24,n=100,k=512", "family=wgmma", "griddep
 PLANT(missing_guard_on_copies, GEMM, "family=tiled", ", outside;", ";", "out-of-bounds global read")
 PLANT(missing_guard_on_stores, "gemv:m=9,k=512", "family=gemv,tile=8,threads_per_row=16", "@writes st.global",
       "st.global", "outside the output")
+
+#define FP4 "gemm:m=40,n=1700,k=1056"
+#define TCGEN05 "family=tcgen05,tokens=32,stages=3,split=1"
+
+PLANT_ON("sm_120a", signed_scales_in_mma, FP4, "family=mma-fp4", "0x7F7F7F7F", "-1", WRONG_SUM)
+PLANT_ON("sm_100a", signed_scales_in_tcgen05, FP4, TCGEN05, "0x7F7F7F7F", "-1", WRONG_SUM)
+PLANT_ON("sm_100a", wrong_stride_of_scale_atoms, FP4, TCGEN05, "0x00004008", "0x00004004", WRONG_SUM)
+PLANT_ON("sm_100a", dropped_proxy_fence, FP4, TCGEN05, "fence.proxy.async", "//", "fence")
+PLANT_ON("sm_100a", dropped_tensor_fence, FP4, TCGEN05, "tcgen05.fence::after_thread_sync", "//", "fence")
+PLANT_ON("sm_100a", dropped_tensor_wait, FP4, TCGEN05, "tcgen05.wait::ld", "//", "wait")
+PLANT_ON("sm_100a", dropped_barrier_before_multiplying, FP4, TCGEN05, "bar.sync 2", "//", "shared")

@@ -162,3 +162,25 @@ Test(tools, the_self_test_names_the_family_that_fails)
     ASSERT_HAS(out, "gemv, with the features of sm_80");
     cr_assert_not(exists("cache"));
 }
+
+#define ON_B200 "NVFP4_SIM_DEVICES=sm_100a "
+#define FP4_GEMM "gemm:m=8,n=16,k=256"
+
+Test(tools, a_native_kernel_that_was_only_compiled_is_not_used)
+{
+    RUN(0, "tune " FP4_GEMM " --arch sm_100a --family tcgen05 --emit-ptx");
+    ASSERT_HAS(out, "tcgen05.mma");
+    RUN(0, "tune " FP4_GEMM " --arch sm_100a --family tcgen05");
+    RUN(0, ON_B200 "tune " FP4_GEMM " --emit-ptx");
+    ASSERT_HAS(out, ".target sm_100a");
+    cr_assert_null(strstr(out, "tcgen05"));
+}
+
+Test(tools, a_native_family_is_tuned_and_self_tested)
+{
+    RUN(0, ON_B200 "tune " FP4_GEMM QUICK " --family tcgen05");
+    ASSERT_HAS(field(0, "variant"), "family=tcgen05");
+    RUN(0, ON_B200 "tune --self-test --family tcgen05");
+    RUN(1, ON_B200 "NVFP4_PLANT=wrong:nvfp4_tcgen05 tune --self-test --family tcgen05");
+    ASSERT_HAS(out, "FAILED");
+}
