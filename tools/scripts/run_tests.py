@@ -79,7 +79,7 @@ def read_programs(build: Path) -> list[Program]:
                 suites=[suite.partition(":")[2] for suite in test["suite"] if ":" in suite],
                 command=command,
                 env={name: move(value) for name, value in test["env"].items()},
-                workdir=move(test["workdir"] or str(build)),
+                workdir=move(test["workdir"] or folders["build"]),
                 timeout=test["timeout"] if test["timeout"] and test["timeout"] > 0 else None,
                 parallel=test["is_parallel"],
                 prints_tap=test["protocol"] == "tap",
