@@ -89,7 +89,7 @@ static nvfp4_status choose(const char *arch, const char *features, const char *t
 Test(blackwell, untuned_plans_use_only_proven_families)
 {
     static const char *const problems[] = {"gemv:m=128,k=256", "gemm:m=4,n=128,k=256,input=fp16",
-                                           "gemm:m=128,n=128,k=256", "dual:m=64,n=64,k=256" SWIZZLED,
+                                           "gemm:m=128,n=128,k=256", "dual:m=64,n=64,k=256",
                                            "grouped:m=40+56,n=128,k=256"};
     int checked = 0;
     for (int at = 0; at < nv4_test_device_count(); at++) {

@@ -85,7 +85,7 @@ Test(native_code, sass_has_the_native_instructions)
                          nvfp4_last_error());
             disassemble(&cubin, &sass);
             for (const char *const *name = families[i].instructions; *name; name++)
-                cr_expect(strstr(sass.data, *name), "%s on %s has no %s", families[i].pin, *arch, *name);
+                cr_expect(sass.data && strstr(sass.data, *name), "%s on %s has no %s", families[i].pin, *arch, *name);
             free(cubin.bytes);
             nv4_text_free(&sass);
             nv4_text_free(&rendering.body);

@@ -10,9 +10,11 @@ static const nv4_knob knobs[] = {
     NV4_KNOB("split", 0, 1),
 };
 
+/* The assembler loads the input's scales for all of a stage's slices at once. */
 static void reshape(const nv4_tiling *tiling, nv4_geometry *geometry)
 {
-    geometry->registers = 64 + tiling->row_blocks * (tiling->tokens / 2 + 12);
+    geometry->registers =
+        64 + tiling->row_blocks * (tiling->tokens / 2 + 12) + (tiling->depth - 1) * tiling->tokens / 2;
 }
 
 static nv4_tiling tiling_of(const int *knob)
