@@ -42,8 +42,9 @@ static inline void *list_grow(void *items, size_t count, size_t *capacity, size_
 }
 
 /* Adds an uninitialised item and gives its address. */
-#define APPEND(list)                                                                                       \
-    ((list).items = list_grow((void *)(list).items, (list).count, &(list).capacity, sizeof *(list).items), \
+#define APPEND(list)                                                                                           \
+    ((list).items =                                                                                            \
+         list_grow((void *)(list).items, (list).count, &(list).capacity, sizeof(__typeof__((list).items[0]))), \
      &(list).items[(list).count++])
 
 #define DROP_FIRST(list, n)                                                                                  \

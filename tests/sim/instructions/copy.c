@@ -104,7 +104,8 @@ static void decode_start(decoder *d)
 {
     instruction *in = d->in;
     bool only_16 = need_choice(d, "ca cg");
-    if (take_space(d) != SHARED || take_space(d) != GLOBAL)
+    space to = take_space(d), from = take_space(d);
+    if (to != SHARED || from != GLOBAL)
         reject(d, "cp.async copies to .shared from .global");
     int count = in->count - take_cache_hints(d);
     if (count != 3 && count != 4)

@@ -7,6 +7,7 @@
 
 #define LANE(T, lanes) (sizeof(T) == 8 ? (T)((const uint64_t *)(lanes))[lane] : (T)((const uint32_t *)(lanes))[lane])
 
+/* NOLINTBEGIN(bugprone-macro-parentheses): the argument is a type */
 #define DEFINE_WRITE(name, T)                                        \
     INLINE void name(T *destination, const T *values, uint32_t mask) \
     {                                                                \
@@ -17,6 +18,7 @@
             FOR_LANES (lane, mask)                                   \
                 destination[lane] = values[lane];                    \
     }
+/* NOLINTEND(bugprone-macro-parentheses) */
 DEFINE_WRITE(write_narrow, uint32_t)
 DEFINE_WRITE(write_wide, uint64_t)
 

@@ -163,21 +163,20 @@ static void move_matrices(warp *w, const instruction *in, uint32_t mask)
     need_whole_warp(w, mask);
     const operand *registers = &in->op[in->mode];
     uint8_t *rows[LANES];
-    for (uint32_t lane = 0; lane < 8u * registers->count; lane++) {
+    const uint32_t count = 8u * registers->count;
+    for (uint32_t lane = 0; lane < count; lane++) {
         shared_place place = shared_locate(w, lane, in->space, address_of(w, &in->op[!in->mode], lane));
         check_alignment(w, lane, place.offset, 16);
         rows[lane] = shared_access(w, lane, place, 16, in->mode ? WRITE : READ);
     }
-    for (size_t i = 0; i < registers->count; i++) {
-        uint8_t *held = (uint8_t *)narrow(w, &registers->items[i]);
-        for (size_t row = 0; row < 8; row++) {
-            uint8_t *shared = rows[8 * i + row];
-            if (!in->flags)
-                memcpy(in->mode ? shared : held + 16 * row, in->mode ? held + 16 * row : shared, 16);
-            for (size_t column = 0; in->flags && column < 8; column++) {
-                uint8_t *element = held + 16 * column + 2 * row;
-                memcpy(in->mode ? shared + 2 * column : element, in->mode ? element : shared + 2 * column, 2);
-            }
+    for (uint32_t lane = 0; lane < count; lane++) {
+        uint8_t *held = (uint8_t *)narrow(w, &registers->items[lane / 8]), *shared = rows[lane];
+        size_t row = lane % 8;
+        if (!in->flags)
+            memcpy(in->mode ? shared : held + 16 * row, in->mode ? held + 16 * row : shared, 16);
+        for (size_t column = 0; in->flags && column < 8; column++) {
+            uint8_t *element = held + 16 * column + 2 * row;
+            memcpy(in->mode ? shared + 2 * column : element, in->mode ? element : shared + 2 * column, 2);
         }
     }
 }

@@ -74,19 +74,20 @@ static void move_registers(warp *w, const instruction *in, uint32_t mask)
     need_whole_warp(w, mask);
     const operand *registers = &in->op[in->flags], *place = &in->op[!in->flags];
     uint32_t address = (uint32_t)get_uniform(w, place->items, mask) + (uint32_t)place->value;
-    uint32_t lane = address >> 16, height = in->mode == SHAPE_32X32 ? 32 : 16, quarter = w->index % QUARTERS;
+    uint32_t lane = address >> 16, column = address & 0xFFFF, height = in->mode == SHAPE_32X32 ? 32 : 16,
+             quarter = w->index % QUARTERS;
     if (lane / LANES != quarter || lane % height)
         fault(w, NO_LANE, BAD_ADDRESS, "out-of-bounds tensor memory: lanes %u to %u, and this warp has %u to %u", lane,
               lane + height - 1, quarter * LANES, quarter * LANES + LANES - 1);
-    uint32_t *columns[2 * TENSOR_LANES];
+
     for (uint32_t i = 0; i < registers->count * LANES / height; i++)
-        columns[i] = tensor_access(w, (address & 0xFFFF) + i, quarter, (uint32_t)low_bits(height) << lane % LANES,
-                                   in->flags, in->flags ? STORING : LOADING);
+        tensor_access(w, column + i, quarter, (uint32_t)low_bits(height) << lane % LANES, in->flags,
+                      in->flags ? STORING : LOADING);
     for (uint32_t i = 0; i < registers->count; i++) {
         uint32_t *held = narrow(w, &registers->items[i]);
         for (uint32_t thread = 0; thread < LANES; thread++) {
             cell at = cell_of(in->mode, thread, i);
-            uint32_t *stored = &columns[at.column][lane % LANES + at.lane];
+            uint32_t *stored = &w->block->tensor_memory->cells[column + at.column][lane + at.lane];
             *(in->flags ? stored : &held[thread]) = in->flags ? held[thread] : *stored;
         }
     }

@@ -54,14 +54,14 @@ static void copy(warp *w, const instruction *in, uint32_t mask)
     uint32_t lane = issuing_lane(w, mask), first = column_of(w, lane, in->op, 4);
     tensor_work work = {in, lane, w->clock[w->id], in->mode, {in->size}, {read_descriptor(w, lane, &in->op[1])}};
     for (uint32_t chunk = 0; chunk < work.chunks; chunk++) {
-        uint32_t rows[TENSOR_LANES][4];
+        uint32_t rows[TENSOR_LANES][4] = {0};
         for (uint32_t row = 0; row < in->size; row++)
             memcpy(rows[row], read_chunk(w, &work, 0, row, chunk), 16);
         for (uint32_t i = 0; i < 4 * QUARTERS; i++) {
             uint32_t *cells =
                 tensor_access(w, first + 4 * chunk + i / QUARTERS, i % QUARTERS, ALL_LANES, true, PIPELINED);
             for (uint32_t row = 0; row < LANES; row++)
-                cells[row] = rows[(i % QUARTERS * LANES + row) % in->size][i / QUARTERS];
+                cells[row] = rows[(i % QUARTERS * LANES + row) & (in->size - 1u)][i / QUARTERS];
         }
     }
     *APPEND(w->tensor_work) = work;

@@ -120,8 +120,10 @@ INLINE uint16_t bytes_in_granule(uint32_t offset, uint32_t end)
     return (uint16_t)((end - offset >= GRANULE ? 0xFFFFu : (1u << (end - offset)) - 1) << offset % GRANULE);
 }
 
+/* NOLINTBEGIN(bugprone-macro-parentheses): the argument is declared */
 #define FOR_GRANULES(at, place, size) \
     for (uint32_t at = (place).offset, end = at + (size); at < end; at = (at | (GRANULE - 1)) + 1)
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 INLINE void watch_read(warp *w, uint32_t lane, const block *b, uint32_t at, touch now, access how)
 {

@@ -8,8 +8,10 @@
 #include <setjmp.h>
 
 #define ALL_LANES UINT32_MAX
+/* NOLINTBEGIN(bugprone-macro-parentheses): the argument is declared */
 #define FOR_LANES(lane, mask) \
     for (uint32_t rest = (mask), lane; rest && (lane = (uint32_t)__builtin_ctz(rest), true); rest &= rest - 1)
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 /* A shared address is the block's rank in the top byte, then SHARED_BASE plus an offset, as on an H100. */
 enum { SHARED_BASE = 1024, RANK_SHIFT = 24, NAMED_BARRIERS = 16, NO_LANE = LANES };
