@@ -84,6 +84,22 @@ typedef struct nv4_call {
     void *workspace;
 } nv4_call;
 
+/* A GEMM's call, as one group of a list. */
+static inline nvfp4_group_args nv4_call_as_group(const nv4_call *call)
+{
+    return (nvfp4_group_args){
+        .size = sizeof(nvfp4_group_args),
+        .m = call->tokens,
+        .weights = call->weights.values,
+        .weight_scales = call->weights.scales,
+        .input = call->input,
+        .input_scales = call->input_scales,
+        .output = call->output,
+        .weight_global_scale = call->weights.global_scale[0],
+        .input_global_scale = call->input_global_scale,
+    };
+}
+
 /* Sets an operation's defaults. The sizes are left for the caller. */
 void nv4_problem_init(nvfp4_problem *problem, nv4_op op);
 

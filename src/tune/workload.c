@@ -288,17 +288,7 @@ nv4_call nv4_workload_call(nv4_workload *workload, int call)
         return nv4_workload_part_call(workload, 0, call);
     for (int i = 0; i < workload->problem.group_count; i++) {
         nv4_call part = nv4_workload_part_call(workload, i, call);
-        workload->groups[i] = (nvfp4_group_args){
-            .size = sizeof(nvfp4_group_args),
-            .m = part.tokens,
-            .weights = part.weights.values,
-            .weight_scales = part.weights.scales,
-            .input = part.input,
-            .input_scales = part.input_scales,
-            .output = part.output,
-            .weight_global_scale = part.weights.global_scale[0],
-            .input_global_scale = part.input_global_scale,
-        };
+        workload->groups[i] = nv4_call_as_group(&part);
     }
     return (nv4_call){.tokens = workload->problem.tokens,
                       .groups = workload->groups,

@@ -203,15 +203,7 @@ static void add_groups(builder *build, const int64_t *sizes)
             add_dense(build, &call);
             build->problem = &operands->problem;
         }
-        operands->host_groups[index] = (nvfp4_group_args){.size = sizeof(nvfp4_group_args),
-                                                          .m = call.tokens,
-                                                          .weights = call.weights.values,
-                                                          .weight_scales = call.weights.scales,
-                                                          .input = call.input,
-                                                          .input_scales = call.input_scales,
-                                                          .output = call.output,
-                                                          .weight_global_scale = call.weights.global_scale[0],
-                                                          .input_global_scale = call.input_global_scale};
+        operands->host_groups[index] = nv4_call_as_group(&call);
     }
 }
 
