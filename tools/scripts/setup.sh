@@ -5,6 +5,7 @@ root=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
 deps=$root/.deps
 build=${NVFP4_BUILD_DIR:-$root/build}
 [[ $build == /* ]] || build=$PWD/$build
+export PIP_ROOT_USER_ACTION=ignore PIP_DISABLE_PIP_VERSION_CHECK=1
 
 say() {
     printf '==> %s\n' "$*" >&2
@@ -69,18 +70,23 @@ make_driver_stub() {
         cc -shared -fPIC -Wl,-soname,libcuda.so.1 -x c - -o "$1/lib/stubs/libcuda.so"
 }
 
+# Takes a folder, then the wheels.
+unpack_wheels() {
+    need_packages py:pip=python3-pip
+    python3 -m pip install --quiet --no-deps --upgrade --only-binary=:all: --target "$@"
+}
+
 fetch_toolkit() {
     local wheels=(nvidia-cuda-nvrtc==13.0.88 nvidia-nvjitlink==13.0.88 nvidia-cuda-runtime==13.0.96) driver
     driver=$(driver_major)
     if ((${driver:-580} < 580)); then
         wheels=(nvidia-cuda-nvrtc-cu12==12.9.86 nvidia-nvjitlink-cu12==12.9.86 nvidia-cuda-runtime-cu12==12.9.79)
     fi
-    need_packages py:pip=python3-pip
     say "Installing NVIDIA's compilers and headers from PyPI into $deps/cuda (about 220 MB): ${wheels[*]}"
     local staging=$deps/cuda.partial
     rm -rf "$staging"
     mkdir -p "$staging/lib" "$staging/include"
-    PIP_ROOT_USER_ACTION=ignore python3 -m pip install --quiet --no-deps --only-binary=:all: --target "$staging/wheels" "${wheels[@]}" ||
+    unpack_wheels "$staging/wheels" "${wheels[@]}" ||
         die "pip could not fetch ${wheels[*]}; install CUDA 12.9 or later and set CUDA_HOME"
     find "$staging/wheels" \( -name 'libnvrtc*' -o -name 'libnvJitLink*' \) ! -name '*.alt.*' -exec mv -t "$staging/lib" {} +
     cp -R "$staging"/wheels/nvidia/*/include/. "$staging/include"
@@ -101,6 +107,15 @@ need_toolkit() {
     toolkit_lib=$toolkit/lib64
     have "$toolkit_lib/libnvrtc.so.*" || toolkit_lib=$toolkit/lib
     export CUDA_HOME=$toolkit LD_LIBRARY_PATH=${LD_LIBRARY_PATH:+$LD_LIBRARY_PATH:}$toolkit_lib
+}
+
+# Puts nvdisasm on PATH, for the tests that read machine code.
+need_disassembler() {
+    local wheel=nvidia-cuda-nvdisasm==13.2.86 folder=$deps/nvdisasm
+    PATH=$PATH:$folder/nvidia/cu13/bin
+    ! have nvdisasm || return 0
+    say "Installing from PyPI into $folder: $wheel"
+    unpack_wheels "$folder" "$wheel" || die "pip could not fetch $wheel; put nvdisasm on PATH"
 }
 
 need_build_tools() {
