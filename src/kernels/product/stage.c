@@ -22,6 +22,7 @@ void nv4_add_stage(nv4_recipe *recipe, const nv4_step *step)
     nv4_kernel_spec *kernel = nv4_add_kernel(recipe, "nvfp4_stage", "stage.ptx");
     kernel->threads = THREADS;
     kernel->min_blocks = 8;
+    kernel->shared_bytes = THREADS * BYTES_PER_THREAD;
     nv4_set_param_bytes(kernel,
                         offsetof(stage_params, sources) + (size_t)nv4_max(problem->group_count, 1) * sizeof(source));
 

@@ -74,7 +74,7 @@ static void choose_widths(const nv4_product *product, const nv4_tiling *tiling, 
 {
     int tokens = tiling->tokens;
     geometry->input_rows = geometry->width_step = geometry->narrowest = tokens;
-    geometry->least_cost = tiling->wgmma ? 6 : 2;
+    geometry->least_cost = tiling->wgmma ? 11 : 2;
     geometry->fixed_cost = tiling->wgmma ? 1 : 3;
     if (is_ragged(product)) {
         /* Each width is a main loop of its own, so they must be few. */
@@ -120,9 +120,13 @@ static void count_registers(const nv4_product *product, const nv4_tiling *tiling
 {
     int sums = tiling->row_blocks * tiling->tokens / 2;
     /* The assembler keeps wgmma's operands out of the first 24 registers, and every round's apart. */
-    geometry->registers = tiling->wgmma
-                              ? 24 + sums + 32 * tiling->row_blocks
-                              : 36 + sums + 20 * tiling->row_blocks + (product->fp4_input ? tiling->tokens : 0);
+    geometry->registers = 24 + sums + 32 * tiling->row_blocks;
+    if (!tiling->wgmma) {
+        int input = product->fp4_input ? tiling->tokens : tiling->tokens / 4;
+        int schedule = is_ragged(product) || tiling->split == NV4_SPLIT_STREAM_K ? 8 : 0;
+        int off_hopper = target->arch == 90 && target->features == 90 ? 0 : 24;
+        geometry->registers = 30 + sums + 20 * tiling->row_blocks + input + schedule + off_hopper;
+    }
     if (tiling->reshape)
         tiling->reshape(tiling, geometry);
 
