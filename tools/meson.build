@@ -17,3 +17,6 @@ bench_tool = executable('nvfp4-bench',
   link_with: cli_library,
   dependencies: internal_dep,
   install: true)
+
+# For maintainers, so not installed.
+executable('nvfp4-fit', 'fit/main.c', 'fit/trials.c', dependencies: internal_dep)

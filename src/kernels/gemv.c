@@ -1,4 +1,5 @@
 /* GEMV with NVFP4 on both sides, on the integer units: templates/gemv.ptx. */
+#include "kernels/coefficients.h"
 #include "kernels/families.h"
 #include "kernels/spec.h"
 
@@ -81,19 +82,26 @@ static double estimate_us(const nvfp4_problem *problem, const nv4_target *target
     double passes = ceil(steps / knob[UNROLL]);
     double blocks = (double)(row_tiles(problem, knob) * problem->batches);
     double rows = knob[ROWS_PER_THREAD];
-    double warps = blocks * thread_count(knob) / NV4_WARP;
+    double warps = (double)thread_count(knob) / NV4_WARP;
+    bool swizzled = problem->weight_scale_layout == NVFP4_SCALES_SWIZZLED;
 
     double read_us = (double)(problem->rows * problem->batches) * chunks * 18 / target->bytes_per_us;
-    if (knob[THREADS_PER_ROW] < 32)
-        read_us *= 1 + 1.0 / knob[THREADS_PER_ROW];
-    if (problem->weight_scale_layout == NVFP4_SCALES_SWIZZLED)
-        read_us *= 1 + 0.2 / knob[TILE] + 0.1 / (rows * rows);
-    double instructions = warps * (70 + 4 * rows + steps * (45 + 58 * rows));
-    double issue_us = instructions / (target->sm_count * 5200.0);
-    double waves = fmax(1, blocks / (target->sm_count * resident_blocks(target, knob)));
-    double block_us = 0.5 * passes + steps * (45 + 58 * rows) / 1000;
-    double busy_us = pow(pow(read_us, 8) + pow(issue_us, 8) + pow(block_us * waves, 8), 1.0 / 8);
-    return 1 + busy_us + 0.3 * block_us + 0.0003 * thread_count(knob);
+    read_us *=
+        nv4_fit->gemv_memory + nv4_fit->gemv_short_reads / knob[THREADS_PER_ROW] + nv4_fit->gemv_input_reads / rows;
+    if (swizzled)
+        read_us *= 1 + nv4_fit->gemv_swizzled_tile / knob[TILE] + nv4_fit->gemv_swizzled_rows / rows;
+    double instructions = nv4_fit->gemv_prologue + nv4_fit->gemv_row_prologue * rows +
+                          steps * (nv4_fit->gemv_input_decode + 58 * rows) +
+                          (knob[THREADS_PER_ROW] > NV4_WARP ? nv4_fit->gemv_barrier : 0);
+    double resident = resident_blocks(target, knob), blocks_per_sm = ceil(blocks / target->sm_count);
+    double issue_us = blocks_per_sm * warps * instructions * nv4_fit->gemv_instruction / 1e4;
+    double block_us = nv4_fit->gemv_latency * passes + instructions * nv4_fit->gemv_lone_instruction / 1e3;
+    double waves = fmax(1, blocks / (target->sm_count * resident));
+    double latency_us = block_us * (waves + nv4_fit->gemv_partial_wave * (ceil(waves) - waves));
+    double busy_us =
+        nv4_soft_max(nv4_soft_max(read_us, issue_us, nv4_fit->gemv_sharpness), latency_us, nv4_fit->gemv_sharpness);
+    return nv4_fit->gemv_launch + busy_us + nv4_fit->gemv_tail * block_us + nv4_fit->gemv_block * blocks_per_sm +
+           nv4_fit->gemv_warp * warps + nv4_fit->gemv_last_pass * issue_us / (waves * passes);
 }
 
 static void prepare(nv4_recipe *recipe)

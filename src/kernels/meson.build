@@ -4,6 +4,7 @@ library_sources += files(
   'blackwell/mma_fp4.c',
   'blackwell/native.c',
   'blackwell/tcgen05.c',
+  'coefficients.c',
   'families.c',
   'few_token.c',
   'gemv.c',

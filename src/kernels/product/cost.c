@@ -1,11 +1,12 @@
-/* The cost model of the tensor-core families. */
+/* The cost model of the tensor-core families. docs/kernels.md says how its coefficients are fitted. */
+#include "kernels/coefficients.h"
 #include "kernels/product/pipeline.h"
 
 #include <math.h>
 
 /* A product's work, averaged over its groups. */
 typedef struct work {
-    double tiles, steps, width, weight_bytes, input_bytes;
+    double tiles, shared_tiles, steps, width, widest, weight_bytes, input_bytes;
     nv4_division division;
 } work;
 
@@ -31,6 +32,7 @@ static work work_of(const nvfp4_problem *problem, const nv4_target *target, cons
         all.tiles += tiles;
         all.steps += steps;
         all.width += steps * bands.width;
+        all.widest = fmax(all.widest, bands.width);
         all.weight_bytes += copies * group.rows * group.k * (product->gated ? 2 : 1) * 9 / 16;
         all.input_bytes += copies * group.tokens * group.k * 2;
         line += copies * (double)nv4_group_length(tiling, geometry, group);
@@ -39,12 +41,49 @@ static work work_of(const nvfp4_problem *problem, const nv4_target *target, cons
     bool ragged = product->schedule == NV4_LIST || product->schedule == NV4_SORTED;
     all.division = ragged ? nv4_divide_ragged(product, tiling, geometry, target, (int64_t)ceil(line))
                           : nv4_divide_dense(product, tiling, geometry, target, product->max_tokens, product->batches);
+    all.shared_tiles = all.tiles - (double)all.division.whole_tiles;
     return all;
 }
 
-static double soft_max(double a, double b)
+/* What a block does with one slice, if it has the SM to itself. */
+static double compute_us(const nv4_target *target, const nv4_tiling *tiling, const nv4_product *product,
+                         const nv4_geometry *geometry, double width, double warps_on_sm, bool bf16)
 {
-    return sqrt(sqrt(a * a * a * a + b * b * b * b));
+    double tensor_us = tiling->tile * width * 2 * NV4_SLICE / target->flops_per_us_per_sm;
+    double decode_us = tiling->tile * 1e-3 * (1 + (bf16 ? nv4_fit->bf16_decode : 0));
+    if (tiling->wgmma) {
+        decode_us *= product->staged ? nv4_fit->spread_decode : nv4_fit->natural_decode;
+        double issue_us = decode_us * (1 + nv4_fit->stage_turnover / (tiling->depth * tiling->row_blocks)) +
+                          nv4_fit->issue_share * tensor_us;
+        issue_us *=
+            1 + (geometry->narrowest < tiling->tokens ? nv4_fit->drained_idle : nv4_fit->wgmma_idle) * 4 / warps_on_sm;
+        return nv4_soft_max(tensor_us, issue_us, nv4_fit->sharpness) + nv4_fit->decode_power * decode_us;
+    }
+    if (target->arch >= 90)
+        tensor_us *= nv4_fit->mma_slowdown;
+    double per_warp_us = 1e-3 * (nv4_fit->mma_turnover / tiling->depth +
+                                 width * (product->fp4_input ? nv4_fit->fp4_fragment : nv4_fit->half_fragment));
+    double issue_us =
+        decode_us * nv4_fit->mma_decode + geometry->row_warps * per_warp_us + nv4_fit->mma_issue_share * tensor_us;
+    /* The warps share out over four schedulers. */
+    issue_us *= (1 + nv4_fit->mma_idle * 4 / warps_on_sm) *
+                (1 + nv4_fit->uneven_warps * (ceil(warps_on_sm / 4) * 4 / warps_on_sm - 1));
+    return nv4_soft_max(tensor_us, issue_us, nv4_fit->sharpness);
+}
+
+/* Adding up a split K, in the block, in its cluster and through the workspace. */
+static double reduce_us(const nv4_tiling *tiling, const nv4_geometry *geometry, double sum_kib, double pieces,
+                        double peers)
+{
+    double us = 0;
+    if (tiling->k_warps > 1)
+        us += pieces * (nv4_fit->block_reduce + sum_kib * nv4_fit->block_reduce_kib);
+    if (geometry->cluster > 1)
+        us += nv4_fit->cluster_reduce +
+              sum_kib * nv4_fit->cluster_reduce_kib * (geometry->cluster - 1) / geometry->cluster;
+    if (peers > 0)
+        us += nv4_fit->stream_k + peers * nv4_fit->peer + (1 + peers) * sum_kib * nv4_fit->peer_kib;
+    return us;
 }
 
 static double product_us(const nvfp4_problem *problem, const nv4_target *target, const nv4_tiling *tiling,
@@ -52,49 +91,61 @@ static double product_us(const nvfp4_problem *problem, const nv4_target *target,
 {
     nv4_geometry geometry = nv4_geometry_of(product, tiling, target);
     work all = work_of(problem, target, tiling, product, &geometry);
-    double blocks = (double)all.division.blocks,
-           sms = (double)target->sm_count / geometry.team * (geometry.cluster > 2 ? 0.91 : 1);
+    bool stream_k = tiling->split == NV4_SPLIT_STREAM_K && all.division.line_length > 0;
+
+    /* Clusters of more than two leave some SMs of each GPC unused. */
+    double sms = (double)target->sm_count / geometry.team * (geometry.cluster > 2 ? 0.91 : 1);
+    double blocks = (double)all.division.blocks, blocks_per_sm = ceil(blocks / sms);
+    double together = fmin(blocks_per_sm, geometry.blocks_per_sm), waves = ceil(blocks_per_sm / together);
     double tile_steps = all.steps / all.tiles;
-    bool stream_k = tiling->split == NV4_SPLIT_STREAM_K;
     double pieces = geometry.cluster > 1 ? 1 : stream_k ? all.tiles / blocks + 1 : ceil(all.tiles / blocks);
     double block_steps = stream_k ? ceil(all.steps / blocks) : pieces * ceil(tile_steps / geometry.cluster);
-    double blocks_per_sm = ceil(blocks / sms), waves = ceil(blocks_per_sm / geometry.blocks_per_sm);
+    double sm_steps = block_steps * blocks_per_sm;
+    if (!stream_k && geometry.cluster == 1)
+        sm_steps = ceil(all.tiles / sms) * tile_steps;
+    double width = all.width + (all.widest - all.width) *
+                                   (stream_k ? nv4_fit->shared_imbalance : nv4_fit->whole_imbalance / (pieces * waves));
 
-    double slices = block_steps * blocks_per_sm * geometry.slices;
-    double tensor_us = tiling->tile * all.width * 2 * NV4_SLICE / target->flops_per_us_per_sm;
-    if (!tiling->wgmma && target->arch >= 90)
-        tensor_us /= 0.62;
-    double decode = tiling->wgmma && !product->staged ? 24 : 18;
-    double per_warp = 8 * tiling->row_blocks * decode + 20.0 / tiling->depth;
-    if (!tiling->wgmma)
-        per_warp += all.width * (tiling->row_blocks + (product->fp4_input ? 9 : 1));
-    double warps = fmin(blocks_per_sm, geometry.blocks_per_sm) * geometry.consumer_warps;
-    double issue_us = geometry.row_warps * per_warp / 7000 * (1 + 4 / warps);
+    double step_us =
+        geometry.slices * compute_us(target, tiling, product, &geometry, width, together * geometry.consumer_warps,
+                                     problem->input_type == NVFP4_TYPE_BF16);
+    double weight_kib = geometry.slices * tiling->tile * 72 / 1024.0;
+    double input_kib = geometry.slices * fmin(width, geometry.input_rows) * (product->fp4_input ? 72 : 256) / 1024;
+    double input_cost = !tiling->wgmma      ? nv4_fit->copied_input_kib
+                        : geometry.team > 1 ? nv4_fit->team_input_kib
+                                            : nv4_fit->tma_input_kib;
     double copy_us =
-        (tiling->tile * 72 + fmin(all.width, geometry.input_rows) * (product->fp4_input ? 72 : 256) / geometry.team) /
-        60e3;
-    double sm_us = slices * soft_max(soft_max(tensor_us, issue_us), copy_us);
-    double in_flight = (tiling->stages - 1.0) * geometry.slices * fmin(blocks_per_sm, geometry.blocks_per_sm);
-    sm_us = soft_max(sm_us, slices / in_flight * 0.7);
-    double memory_us = all.weight_bytes / target->bytes_per_us * (1 + 0.1 / geometry.slices);
+        weight_kib * nv4_fit->weight_kib + input_kib * input_cost * (1 + (stream_k ? nv4_fit->out_of_step : 0));
+    double wait_us = (nv4_fit->latency + step_us * together * nv4_fit->held_stage) / (tiling->stages * together);
+    double sm_us =
+        sm_steps * nv4_soft_max(nv4_soft_max(step_us, copy_us, nv4_fit->sharpness), wait_us, nv4_fit->sharpness);
+    double memory_us =
+        all.weight_bytes / target->bytes_per_us * (nv4_fit->memory + nv4_fit->short_rows / geometry.slices);
+    /* A partly idle GPU has power and bandwidth to spare. */
+    sm_us *= 1 - nv4_fit->idle_gain * (1 - all.steps / (sm_steps * (double)target->sm_count / geometry.team));
 
-    double tile_kib = tiling->tile * all.width * 4 / 1024;
-    double us = 2 + soft_max(sm_us, memory_us) + (waves - 1) * 1.5 + pieces * blocks_per_sm * tile_kib / 200;
-    us += geometry.slices * soft_max(tensor_us, issue_us);
-    if (stream_k && all.division.line_length)
-        us += 1 + (1 + ceil(tile_steps / block_steps)) * (0.3 + tiling->k_warps * tile_kib / 100);
-    if (tiling->k_warps * geometry.cluster > 1)
-        us += waves * ((geometry.cluster > 1 ? 0.6 : 0.1 * pieces) + tiling->k_warps * tile_kib / 100);
-    if (product->staged)
-        us += 1.2 + all.input_bytes * (problem->input_type == NVFP4_TYPE_FP4 ? 1 : 2) / target->bytes_per_us;
-    return us;
+    double sum_kib = tiling->k_warps * tiling->tile * width * 4 / 1024;
+    double piece_us =
+        (product->schedule == NV4_DENSE ? nv4_fit->piece : nv4_fit->routed_piece) + sum_kib * nv4_fit->store_kib;
+    double busy_us = nv4_soft_max(sm_us + (pieces - 1) * waves * piece_us, memory_us, nv4_fit->memory_sharpness);
+    double first_stage_us = weight_kib * 1024 * fmin(blocks, sms * together) / target->bytes_per_us;
+    double ends_us = nv4_fit->launch + nv4_fit->first_stage * first_stage_us +
+                     nv4_fit->last_stage * step_us * together + nv4_fit->ring * tiling->stages +
+                     nv4_fit->warp * geometry.consumer_warps + piece_us + (geometry.team > 1 ? nv4_fit->team : 0) +
+                     reduce_us(tiling, &geometry, sum_kib, pieces,
+                               stream_k ? fmin(ceil(blocks / all.shared_tiles), NV4_MAX_BLOCKS_PER_TILE) : 0) +
+                     (tiling->wgmma ? nv4_fit->tensor_map : 0);
+    double stage_us =
+        nv4_fit->stage + all.input_bytes / target->bytes_per_us *
+                             (problem->input_type == NVFP4_TYPE_FP4 ? nv4_fit->stage_fp4 : nv4_fit->stage_half);
+    return busy_us + ends_us * (1 + nv4_fit->next_wave * (waves - 1)) + (product->staged ? stage_us : 0);
 }
 
 double nv4_pipeline_estimate_us(const nvfp4_problem *problem, const nv4_target *target, const nv4_tiling *tiling)
 {
     nv4_product products[NV4_MAX_PRODUCTS];
     int count = nv4_products_of(problem, tiling, products);
-    double us = products[0].schedule == NV4_SORTED ? 3 : 0;
+    double us = products[0].schedule == NV4_SORTED ? nv4_fit->route : 0;
     for (int i = 0; i < count; i++)
         us += product_us(problem, target, tiling, &products[i]);
     return us;

@@ -25,7 +25,7 @@ nvfp4_status nv4_pipeline_run(const nv4_recipe *recipe, const nv4_call *call, co
         nv4_tiling tiling = tiling_of(&recipe->problem, recipe->variant.knobs);                        \
         nv4_pipeline_prepare(recipe, &tiling);                                                         \
     }                                                                                                  \
-    const nv4_family symbol = {.name = family_name,                                                    \
+    const nv4_family symbol = {.name = (family_name),                                                  \
                                .knobs = knobs,                                                         \
                                .knob_count = NV4_COUNT(knobs),                                         \
                                .takes = takes,                                                         \
