@@ -84,6 +84,16 @@ nvfp4_status nv4_check_weights(const nvfp4_problem *problem, const nv4_weight_na
     return NVFP4_OK;
 }
 
+nvfp4_status nv4_check_spare_segments(const nvfp4_problem *problem, const nvfp4_global_scale *scales)
+{
+    for (int i = problem->segment_count; i < NVFP4_MAX_SEGMENTS; i++)
+        if (scales[i].device || scales[i].value != 1.0f)
+            return refuse("weight_global_scale[%d] has value %g and device %p, and this plan reads only the first %d; "
+                          "leave it at 1 and NULL, or plan with segment_count and segment_widths",
+                          i, scales[i].value, (const void *)scales[i].device, problem->segment_count);
+    return NVFP4_OK;
+}
+
 nvfp4_status nv4_check_input_and_output(const nvfp4_problem *problem, const nv4_call *call)
 {
     const nvfp4_global_scale *scale = &call->input_global_scale;

@@ -22,6 +22,9 @@ nvfp4_status nv4_check_global_scale(const char *name, const nvfp4_global_scale *
 
 nvfp4_status nv4_check_weights(const nvfp4_problem *problem, const nv4_weight_names *names, const nv4_weights *weights);
 
+/* A GEMM's global scales past its segments. One that is set means a fused weight was planned as a plain one. */
+nvfp4_status nv4_check_spare_segments(const nvfp4_problem *problem, const nvfp4_global_scale *scales);
+
 /* The input, with its scales and global scale, and the output. */
 nvfp4_status nv4_check_input_and_output(const nvfp4_problem *problem, const nv4_call *call);
 

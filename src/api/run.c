@@ -78,6 +78,7 @@ nvfp4_status nvfp4_run_gemm(const nvfp4_plan *plan, const nvfp4_gemm_args *args,
     NV4_TRY(nv4_check_tokens(&plan->problem, "m", &call.tokens));
     if (call.tokens == 0)
         return NVFP4_OK;
+    NV4_TRY(nv4_check_spare_segments(&plan->problem, args->weight_global_scale));
     NV4_TRY(check_product(&plan->problem, &weight_names, &call));
     return launch(plan, &call, args->workspace_size, stream);
 }

@@ -178,6 +178,17 @@ Test(run, refuses_operands_that_the_plan_would_ignore)
     expect_refused("the plan is not gated");
 }
 
+Test(run, refuses_the_scales_of_segments_that_were_not_planned)
+{
+    use("gemm:m=2,n=16,k=32,segments=8+8");
+    changed.problem.segment_count = 3;
+    changed.device.weights.global_scale[2] = (nvfp4_global_scale){.value = 4};
+    expect_refused("weight_global_scale[2] has value 4");
+    changed.problem.segment_count = 3;
+    changed.device.weights.global_scale[2] = (nvfp4_global_scale){.device = changed.device.output, .value = 1};
+    expect_refused("this plan reads only the first 2");
+}
+
 Test(run, refuses_numbers_that_make_no_sense)
 {
     nv4_call *call = &changed.device;

@@ -35,7 +35,8 @@ static nvfp4_status run_gemm(const nv4_public_call *run)
     args.weights = call->weights.values;
     args.weight_scales = call->weights.scales;
     args.bias = call->weights.bias;
-    memcpy(args.weight_global_scale, call->weights.global_scale, sizeof args.weight_global_scale);
+    memcpy(args.weight_global_scale, call->weights.global_scale,
+           (size_t)run->problem->segment_count * sizeof(nvfp4_global_scale));
     args.input_scales = call->input_scales;
     args.input_global_scale = call->input_global_scale;
     args.clamp_limit = call->clamp_limit;
