@@ -120,6 +120,27 @@ Test(faults, in_bulk_copies)
           {"mbarrier.init.shared.b64", "st.shared.b64", "no initialised mbarrier"});
 }
 
+/* Block 0 copies to both blocks of its cluster, and each stores a word of what it got. */
+static const snippet multicast = {
+    .body = "mbarrier.init.shared.b64 [smem], 1; mbarrier.arrive.expect_tx.shared.b64 _, [smem], 16;\n"
+            "barrier.cluster.arrive; barrier.cluster.wait; mov.u32 a, %cluster_ctarank; setp.eq.u32 p, a, 0;\n"
+            "mov.b16 ha, 3; @p cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster "
+            "[smem+128], [data], 16, [smem], ha;\n" WAIT_FOR_MBARRIER
+            "ld.shared.u32 b, [smem+132]; mad.wide.u32 A, a, 4, data; st.global.u32 [A+16], b;\n"
+            "barrier.cluster.arrive.aligned; barrier.cluster.wait.aligned;",
+    .threads = 1,
+    .blocks = 2,
+    .cluster = 2};
+
+Test(faults, in_a_multicast)
+{
+    CHECK(multicast, {"ha, 3", "ha, 1", "deadlock"}, {"ha, 3", "ha, 7", "in a cluster of 2"},
+          {WAIT_FOR_MBARRIER, "", "in flight"}, {"barrier.cluster.arrive; barrier.cluster.wait;", "", "race"});
+    uint32_t data[6] = {1, 77, 3, 4};
+    cr_assert_str_empty(snippet_run(&multicast, data, sizeof data));
+    cr_expect(data[4] == 77 && data[5] == 77, "the blocks got %u and %u", data[4], data[5]);
+}
+
 Test(faults, around_wgmma)
 {
     snippet kernel = {

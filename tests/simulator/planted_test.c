@@ -72,6 +72,7 @@ PLANT(dropped_arrival, "gemm:m=24,n=100,k=8192,input=fp16", "family=tiled", "mba
       "mov.u32 ring_phase, ring_phase; //", "deadlock")
 PLANT(dropped_wgmma_wait, GEMM, "family=wgmma", "wgmma.wait_group.sync.aligned 1", "//", "a wait is missing")
 PLANT(dropped_cluster_barrier, GEMM, "family=wgmma,split=2", "barrier.cluster.", "//", "shared")
+PLANT(multicast_to_one_block, GEMM, "family=wgmma,team=2", ", whole_team;", ", 1;", "deadlock")
 PLANT(dropped_grid_dependency, "gemm:m=24,n=100,k=512", "family=wgmma", "griddepcontrol.wait", "//",
       "griddepcontrol.wait")
 PLANT(missing_guard_on_copies, GEMM, "family=tiled", ", outside;", ";", "out-of-bounds global read")
