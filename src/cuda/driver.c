@@ -6,8 +6,6 @@
 #include <pthread.h>
 #include <string.h>
 
-#define NO_GPU_REMEDY "; to fill a cache without a GPU, name an architecture such as sm_90a"
-
 typedef CUresult (*get_address)(const char *name, void **function, int version, uint64_t flags, int *status);
 
 static const struct {
@@ -40,8 +38,9 @@ static nvfp4_status fill_table(void *library, nv4_driver *driver)
         CUresult result =
             get(functions[i].name, &address, functions[i].version, CU_GET_PROC_ADDRESS_LEGACY_STREAM, &found);
         if (result != CUDA_SUCCESS && result != CUDA_ERROR_NOT_FOUND)
-            return nv4_fail(NVFP4_ERROR_NO_DEVICE, "the NVIDIA driver gave error %d when asked for %s" NO_GPU_REMEDY,
-                            (int)result, functions[i].name);
+            return nv4_fail(NVFP4_ERROR_NO_DEVICE,
+                            "the NVIDIA driver gave error %d when asked for %s" NV4_NO_GPU_REMEDY, (int)result,
+                            functions[i].name);
         memcpy((char *)driver + functions[i].offset, address ? (const void *)&address : (const void *)&missing,
                sizeof address);
     }
@@ -53,10 +52,11 @@ static nvfp4_status open_driver(nv4_driver *driver)
     /* Never closed: the driver starts threads and registers exit handlers. */
     void *library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
     if (!library)
-        return nv4_fail(NVFP4_ERROR_NO_DEVICE, "no NVIDIA driver (%s); install 525 or later" NO_GPU_REMEDY, dlerror());
+        return nv4_fail(NVFP4_ERROR_NO_DEVICE, "no NVIDIA driver (%s); install 525 or later" NV4_NO_GPU_REMEDY,
+                        dlerror());
     NV4_TRY(fill_table(library, driver));
     if (NV4_CU(driver, cuInit, 0) != NVFP4_OK)
-        return nv4_fail(NVFP4_ERROR_NO_DEVICE, "no usable GPU: %s" NO_GPU_REMEDY, nvfp4_last_error());
+        return nv4_fail(NVFP4_ERROR_NO_DEVICE, "no usable GPU: %s" NV4_NO_GPU_REMEDY, nvfp4_last_error());
     return NV4_CU(driver, cuDriverGetVersion, &driver->version);
 }
 

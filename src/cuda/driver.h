@@ -6,6 +6,8 @@
 #include "cuda/functions.h"
 #include "cuda/types.h"
 
+#define NV4_NO_GPU_REMEDY "; to fill a cache without a GPU, use nvfp4-tune --arch sm_90a, or a context's arch"
+
 typedef struct nv4_driver {
 /* NOLINTNEXTLINE(bugprone-macro-parentheses) */
 #define NV4_DRIVER_MEMBER(name, version, parameters) CUresult(*name) parameters;

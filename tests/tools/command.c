@@ -8,6 +8,7 @@
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -49,6 +50,11 @@ const char *read_file(const char *name)
 bool exists(const char *name)
 {
     return access(path_of(name), F_OK) == 0;
+}
+
+void set_mode(const char *name, mode_t mode)
+{
+    cr_assert_eq(chmod(path_of(name), mode), 0, "%s", name);
 }
 
 static _Noreturn void become(char *command, const char *own_folder, const char *sim_folder)

@@ -22,6 +22,7 @@ void write_file(const char *name, const void *bytes, size_t size);
 /* Empty if there is no such file. Valid until the next call. */
 const char *read_file(const char *name);
 bool exists(const char *name);
+void set_mode(const char *name, mode_t mode);
 
 /* The output must be a JSON array of that many objects. */
 void assert_array(int count);

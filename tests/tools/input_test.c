@@ -22,7 +22,7 @@ Test(input, bad_input_is_named_and_writes_nothing)
     write_file("binary", "a\0b", 3);
     static const char *const cases[][2] = {
         {"tune", "no problem was given"},
-        {"tune " GEMV " gemv:m=4,k=100", "multiple of 16"},
+        {"tune " GEMV " gemv:m=4,k=100", "gemv:m=4,k=100: k=100 must be a multiple of 16"},
         {"tune gemv:m=-4,k=32", "-4"},
         {"tune gemv:m=99999999999999999999,k=32", "99999999999999999999"},
         {"tune " GEMV ",colour=red", "colour"},

@@ -1,8 +1,10 @@
 /* Tuning and benchmarking, and what happens when a kernel is wrong, faults or hangs. */
 #include "command.h"
 
+#include <linux/capability.h>
 #include <signal.h>
 #include <stdio.h>
+#include <sys/prctl.h>
 #include <unistd.h>
 
 #define GEMV "gemv:m=4,k=32"
@@ -75,6 +77,79 @@ Test(tools, a_cache_filled_with_no_gpu_serves_one)
     cr_assert_eq(number(0, "compiled"), 0);
     RUN(0, "bench " GEMV " --cache-only");
     ASSERT_HAS(out, "not measured");
+}
+
+static void set_cache_mode(mode_t mode)
+{
+    set_mode("cache", mode);
+    set_mode("cache/kernels", mode);
+    set_mode("cache/records", mode);
+}
+
+Test(tools, a_read_only_cache_fails_only_a_run_that_must_write)
+{
+    if (geteuid() == 0 && prctl(PR_CAPBSET_DROP, CAP_DAC_OVERRIDE, 0, 0, 0) != 0)
+        cr_skip_test("root cannot give up writing to read-only folders");
+    RUN(0, "tune " GEMV QUICK);
+    RUN(0, "tune gemv:m=8,k=32 --arch sm_90a");
+    set_cache_mode(0500);
+    RUN(0, "tune " GEMV " --json");
+    cr_assert_str_eq(field(0, "status"), "skipped");
+    RUN(0, "tune gemv:m=8,k=32 --arch sm_90a --json");
+    cr_assert_eq(number(0, "compiled"), 0);
+    RUN(1, "tune gemv:m=8,k=32");
+    ASSERT_HAS(err, "cannot write to");
+    RUN(1, "tune gemv:m=16,k=32 --arch sm_90a");
+    ASSERT_HAS(err, "cannot write to");
+    RUN(0, "bench gemv:m=16,k=32");
+    ASSERT_HAS(err, "stay in memory");
+    set_cache_mode(0700);
+}
+
+#define LAYER(name)                                                                                      \
+    "\"mlp." name ".weight\":{\"dtype\":\"U8\",\"shape\":[32,16],\"data_offsets\":[0,512]},"             \
+    "\"mlp." name ".weight_scale\":{\"dtype\":\"F8_E4M3\",\"shape\":[32,2],\"data_offsets\":[512,576]}," \
+    "\"mlp." name ".weight_scale_2\":{\"dtype\":\"F32\",\"shape\":[],\"data_offsets\":[576,580]},"
+#define MODEL "tune --model . --tp 2 --max-tokens 2"
+#define MODEL_DUAL "dual:m=1..2,n=16,k=32,input=bf16"
+
+Test(tools, a_model_is_listed_compiled_and_tuned)
+{
+    static const char config[] = "{\"hidden_act\":\"silu\"}";
+    static const char header[] = "{" LAYER("gate_proj") LAYER("up_proj")
+        LAYER("down_proj") "\"lm_head.weight\":{\"dtype\":\"BF16\",\"shape\":[8,32],\"data_offsets\":[0,512]}}";
+    unsigned char file[8 + sizeof header] = {(sizeof header - 1) & 0xFF, (sizeof header - 1) >> 8};
+    memcpy(file + 8, header, sizeof header);
+    write_file("model.safetensors", file, sizeof file - 1);
+    write_file("config.json", config, strlen(config));
+
+    RUN(0, "NVFP4_SIM_DEVICES=none " MODEL " --dry-run --json");
+    assert_array(3);
+    ASSERT_HAS(out, "gemm:m=1..2,n=32,k=16,input=bf16");
+    ASSERT_HAS(out, "gemm:m=1..2,n=16,k=32,input=bf16");
+    ASSERT_HAS(out, MODEL_DUAL);
+    ASSERT_HAS(err, "lm_head");
+    cr_assert_not(exists("cache"));
+
+    RUN(0, "NVFP4_SIM_DEVICES=none " MODEL " --arch sm_90a --json");
+    for (int i = 0; i < 3; i++)
+        cr_assert_str_eq(field(i, "status"), "compiled");
+    RUN(0, "bench " MODEL_DUAL " --cache-only");
+
+    RUN(0, MODEL QUICK " --shard 0/3");
+    cr_assert_str_eq(field(0, "status"), "tuned");
+    RUN(0, MODEL " --json --shard 0/3");
+    cr_assert_str_eq(field(0, "status"), "skipped");
+}
+
+Test(tools, tall_and_wide_gemv_tiles_can_be_pinned)
+{
+    RUN(0, "tune gemv:m=130,k=48" QUICK " --variant tile=128,threads_per_row=4");
+    ASSERT_HAS(field(0, "variant"), "tile=128,threads_per_row=4,");
+    RUN(0, "tune gemv:m=9,k=48" QUICK " --variant tile=8,threads_per_row=16,unroll=2");
+    ASSERT_HAS(field(0, "variant"), "unroll=2");
+    RUN(0, "tune gemv:m=9,k=48" QUICK " --variant threads_per_row=224");
+    ASSERT_HAS(field(0, "variant"), "threads_per_row=224,");
 }
 
 Test(tools, ptx_is_printed_and_nothing_is_written)

@@ -43,7 +43,7 @@ int nv4_emit_ptx(const nv4_settings *settings)
 {
     const nv4_options *options = &settings->shared;
     nvfp4_context *context = NULL;
-    nvfp4_status status = nv4_open_context(settings, &context);
+    nvfp4_status status = nvfp4_context_create(&settings->shared.context, &context);
     if (status == NVFP4_OK)
         status = nv4_options_check(options, context, false);
     for (int i = 0; i < options->problems.count && status == NVFP4_OK; i++) {

@@ -128,6 +128,7 @@ static nvfp4_status search_pins(filler *f, const nvfp4_problem *shape, pin_list 
     NV4_TRY(list_pins(f, shape, pins));
     if (pins->count == 0)
         return NVFP4_OK;
+    NV4_TRY(nv4_cache_check_writable(nv4_jit_cache(f->jit)));
     if (!f->rig)
         NV4_TRY(nv4_rig_create(f->jit, &f->rig));
     nv4_search search = {.problem = shape,
@@ -220,17 +221,44 @@ static nvfp4_status fill_problem(filler *f)
 
 /* ---- The whole list --------------------------------------------------------------------------- */
 
+static bool holds_every_kernel(const filler *f)
+{
+    const nv4_options *options = f->options;
+    nvfp4_plan_options cache_only;
+    nvfp4_plan_options_init(&cache_only);
+    cache_only.effort = NVFP4_EFFORT_CACHE_ONLY;
+    for (int i = 0; i < options->problems.count * options->pin_count; i++) {
+        nvfp4_problem problem;
+        nv4_problems_get(&options->problems, i / options->pin_count, &problem);
+        cache_only.variant = options->pins[i % options->pin_count];
+        nvfp4_plan *plan;
+        if (nvfp4_plan_create(f->context, &problem, &cache_only, &plan) != NVFP4_OK)
+            return false;
+        nvfp4_plan_destroy(plan);
+    }
+    return true;
+}
+
+/* A read-only cache that is already full needs nothing, so a start-up script may run the same command on it. */
+static nvfp4_status check_folder(const filler *f)
+{
+    nv4_cache *cache = nv4_jit_cache(f->jit);
+    if (nv4_cache_check_writable(cache) == NVFP4_OK || (nv4_cache_folder(cache) && holds_every_kernel(f)))
+        return NVFP4_OK;
+    return nv4_cache_check_writable(cache);
+}
+
 static nvfp4_status check_input(const filler *f)
 {
     bool compares_pins = f->options->variants.count != 1 && !f->options->arch;
     NV4_TRY(nv4_options_check(f->options, f->context, compares_pins));
     NV4_TRY(nv4_ledger_check_trials(f->ledger));
-    return nv4_cache_check_writable(nv4_jit_cache(f->jit));
+    return check_folder(f);
 }
 
 static nvfp4_status fill_all(filler *f)
 {
-    NV4_TRY(nv4_open_context(f->settings, &f->context));
+    NV4_TRY(nvfp4_context_create(&f->options->context, &f->context));
     f->jit = nv4_context_jit(f->context);
     if (!f->at->started)
         NV4_TRY(check_input(f));

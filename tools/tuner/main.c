@@ -143,14 +143,6 @@ static nvfp4_status prepare(nv4_settings *s, int argc, char **argv)
     return nv4_options_resolve(&s->shared, !maintains_cache(s) && !s->self_test);
 }
 
-nvfp4_status nv4_open_context(const nv4_settings *settings, nvfp4_context **context)
-{
-    nvfp4_status status = nvfp4_context_create(&settings->shared.context, context);
-    if (status == NVFP4_ERROR_NO_DEVICE)
-        return nv4_fail(status, "%s. With no GPU, name a target to compile for: --arch sm_90a", nvfp4_last_error());
-    return status;
-}
-
 static int dispatch(const nv4_settings *s)
 {
     if (maintains_cache(s))

@@ -23,7 +23,4 @@ int nv4_list_problems(const nv4_settings *settings);
 int nv4_emit_ptx(const nv4_settings *settings);
 int nv4_self_test(const nv4_settings *settings);
 
-/* As nvfp4_context_create, with advice for a machine that has no GPU. */
-nvfp4_status nv4_open_context(const nv4_settings *settings, nvfp4_context **context);
-
 #endif
