@@ -84,22 +84,30 @@ class Context:
     def run(self, problem: str, args: _abi.Sized) -> None:
         """Launches on the current stream. The first call for a problem plans it."""
         stream = _cuda.current_stream(self._gpu)
-        handle, run, workspace_size = self._plans.get(problem) or self._plan(problem, stream)
-        if not workspace_size:
-            _abi.check(run(handle, args, stream))
+        plan = self._plans.get(problem) or self._plan(problem, stream)
+        if not plan.workspace_size:
+            self._launch(plan, args, stream)
             return
         key = (self._gpu, stream)
         workspace = _workspaces.get(key) or _workspaces.setdefault(key, _Workspace())
         with workspace.lock:
-            if workspace.size < workspace_size:
-                self._grow(workspace, workspace_size, stream)
+            if workspace.size < plan.workspace_size:
+                self._grow(workspace, plan.workspace_size, stream)
             args.workspace, args.workspace_size = workspace.address, workspace.size
-            _abi.check(run(handle, args, stream))
+            self._launch(plan, args, stream)
 
     def counters(self) -> Counters:
         info = _abi.new(_abi.ContextInfo)
         _abi.check(_abi.library().nvfp4_context_get_info(self._handle, info))
         return Counters(info.memory_hits, info.disk_hits, info.compiles)
+
+    def _launch(self, plan: _Plan, args: _abi.Sized, stream: int) -> None:
+        status = plan.run(plan.handle, args, stream)
+        # The default stream is refused while another GPU is current. Nothing was launched, so try again on this one.
+        if status == _abi.STATUSES["invalid_argument"]:
+            with _cuda.setting_up(self._gpu):
+                status = plan.run(plan.handle, args, stream)
+        _abi.check(status)
 
     def _plan(self, text: str, stream: int) -> _Plan:
         library = _abi.library()

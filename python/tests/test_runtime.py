@@ -51,6 +51,21 @@ def test_one_plan_serves_every_count_of_tokens_and_a_filled_cache_needs_no_compi
     assert (nvfp4.counters().compiles, nvfp4.counters().disk_hits) == (0, first.compiles)
 
 
+def test_the_default_stream_works_while_another_context_is_current(simulator, device):
+    """As for tensors on cuda:1 in a thread whose current device is cuda:0."""
+    weight, x = fp4(device, N, K), half(device, 3, K)
+    layer, tokens = moe_call(device)
+    expected = nvfp4.linear(x, *weight, weight_scale_2=1), layer(tokens)
+    other, current = ctypes.c_void_p(), ctypes.c_void_p()
+    _cuda._call("cuCtxCreate_v2", ctypes.byref(other), 0, 0)
+    try:
+        assert all(map(same_bits, (nvfp4.linear(x, *weight, weight_scale_2=1), layer(tokens)), expected))
+        _cuda._call("cuCtxGetCurrent", ctypes.byref(current))
+        assert current.value == other.value
+    finally:
+        _cuda._call("cuCtxDestroy_v2", other)
+
+
 def test_the_librarys_warnings_reach_logging(device, tmp_path, caplog):
     (tmp_path / "file").touch()
     nvfp4.configure(cache_dir=tmp_path / "file/cache", max_tokens=1)
