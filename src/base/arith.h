@@ -5,7 +5,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-#define NV4_COUNT(array) ((int)(sizeof(array) / sizeof *(array)))
+#define NV4_COUNT(array) ((int)(sizeof(array) / sizeof((array)[0])))
 
 static inline int64_t nv4_min(int64_t a, int64_t b)
 {
