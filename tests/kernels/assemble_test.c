@@ -9,6 +9,13 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+/* nvJitLink 13.0 leaks for Blackwell's targets, even with its handle destroyed. compile_test checks for other leaks. */
+const char *__lsan_default_suppressions(void);
+const char *__lsan_default_suppressions(void)
+{
+    return "leak:libnvJitLink.so";
+}
+
 /* Layers of real models, whose default choices must be free of spills. */
 static const char *const layers[] = {
     "gemv:m=7168,k=16384",

@@ -1,6 +1,6 @@
-
 foreach name : ['locale', 'problem', 'template', 'variant']
-  test(name, executable(name + '_test', name + '_test.c', dependencies: [criterion, internal_dep]), suite: 'unit')
+  test(name, executable(name + '_test', name + '_test.c', dependencies: [criterion, internal_dep]),
+    env: locale_env, suite: 'unit')
 endforeach
 
 foreach name : ['format', 'harness', 'reference']

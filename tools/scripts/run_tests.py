@@ -118,7 +118,6 @@ class Runner:
             "UBSAN_OPTIONS": "halt_on_error=1:abort_on_error=1:print_stacktrace=1",
             **os.environ,
             "NVFP4_CACHE_DIR": str(scratch / "cache"),
-            "LOCPATH": str(options.build / "locale"),
             "LC_ALL": "C.UTF-8",
         }
         if options.require_gpu:

@@ -31,7 +31,7 @@ foreach name, extra : runtime_tests
       link_args: extra.get('link_args', []),
       link_with: runtime_fixture,
       dependencies: runtime_deps + extra.get('dependencies', [])),
-    env: {
+    env: locale_env + {
       'NVFP4_FORMAT_SAMPLES': meson.current_source_dir() / 'samples',
       'NVFP4_SIM_DIR': meson.project_build_root() / 'tests/sim',
     },
