@@ -39,6 +39,8 @@ static const char *check(const nvfp4_problem *problem, const nv4_target *target,
 {
     if (knob[K_WARPS] * knob[DEPTH] > 16)
         return "k_warps * depth must be at most 16";
+    if (knob[ROW_BLOCKS] * knob[DEPTH] * (knob[TOKENS] + 16) > 256)
+        return "row_blocks * depth * (tokens + 16) must be at most 256, for the loop to fit the instruction cache";
     nv4_tiling tiling = tiling_of(problem, knob);
     const char *rule = nv4_check_token_tile(problem, &knobs[TOKENS], knob[TOKENS]);
     return rule ? rule : nv4_tiling_check(problem, target, &tiling);

@@ -94,6 +94,8 @@ static double estimate_us(const nvfp4_problem *problem, const nv4_target *target
                           steps * (nv4_fit->gemv_input_decode + 58 * rows) +
                           (knob[THREADS_PER_ROW] > NV4_WARP ? nv4_fit->gemv_barrier : 0);
     double resident = resident_blocks(target, knob), blocks_per_sm = ceil(blocks / target->sm_count);
+    /* A block loads and then computes, so only other blocks keep its SM reading. */
+    read_us *= 1 + nv4_fit->gemv_lone_block / (resident * resident);
     double issue_us = blocks_per_sm * warps * instructions * nv4_fit->gemv_instruction / 1e4;
     double block_us = nv4_fit->gemv_latency * passes + instructions * nv4_fit->gemv_lone_instruction / 1e3;
     double waves = fmax(1, blocks / (target->sm_count * resident));
@@ -122,6 +124,9 @@ static void prepare(nv4_recipe *recipe)
         nv4_set_number(values, knobs[i].name, knob[i]);
     nv4_set_word(values, "dot_file", "gemv/dot_dp4a.ptx");
     nv4_set_number(values, "rows", problem->rows);
+    nv4_set_number(values, "weight_prefetch", 0);
+    nv4_set_number(values, "scale_prefetch", 0);
+    nv4_set_number(values, "scale_no_allocate", 0);
     nv4_set_number(values, "k", problem->k);
     nv4_set_number(values, "chunk_blocks", chunk_blocks(problem, &layout));
     nv4_set_word(values, "output_type", nv4_type_name(problem->output_type));

@@ -116,6 +116,8 @@ static double product_us(const nvfp4_problem *problem, const nv4_target *target,
                                             : nv4_fit->tma_input_kib;
     double copy_us =
         weight_kib * nv4_fit->weight_kib + input_kib * input_cost * (1 + (stream_k ? nv4_fit->out_of_step : 0));
+    if (product->k % 64) /* scales go through registers */
+        copy_us += weight_kib * nv4_fit->odd_scales_kib + input_kib * nv4_fit->odd_input_kib;
     double wait_us = (nv4_fit->latency + step_us * together * nv4_fit->held_stage) / (tiling->stages * together);
     double sm_us =
         sm_steps * nv4_soft_max(nv4_soft_max(step_us, copy_us, nv4_fit->sharpness), wait_us, nv4_fit->sharpness);

@@ -74,7 +74,9 @@ static void choose_widths(const nv4_product *product, const nv4_tiling *tiling, 
 {
     int tokens = tiling->tokens;
     geometry->input_rows = geometry->width_step = geometry->narrowest = tokens;
-    geometry->least_cost = tiling->wgmma ? 11 : 2;
+    /* In units of 8 tokens. Below it a step waits for its decode, or for a short ring's copies. */
+    int ring_rows = (tiling->stages - 1) * tiling->tile * geometry->slices;
+    geometry->least_cost = tiling->wgmma ? (int)nv4_max(11, 4800 / nv4_max(ring_rows, 128)) : 2;
     geometry->fixed_cost = tiling->wgmma ? 1 : 3;
     if (is_ragged(product)) {
         /* Each width is a main loop of its own, so they must be few. */
