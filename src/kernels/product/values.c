@@ -86,6 +86,8 @@ static void set_schedule_values(const nvfp4_problem *problem, const nv4_tiling *
     nv4_set_number(values, "max_tokens", product->max_tokens);
     nv4_set_number(values, "batched", product->batches > 1);
     nv4_set_number(values, "least_quota", nv4_least_quota(product, tiling, &step->geometry));
+    /* A later kernel starts only once the one before it has waited for the table. */
+    nv4_set_number(values, "follows_route", product->schedule == NV4_SORTED && step->kernel == 1);
     nv4_set_id_values(problem, values);
 }
 
