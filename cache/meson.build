@@ -1,3 +1,4 @@
 # Every record file here must be listed, to be built into the library.
 record_files = files(
+  'h100.txt',
 )
