@@ -1,7 +1,7 @@
 #!/bin/sh
 # Runs the examples on the simulated GPU. usage: examples_test.sh FILE_BESIDE_THE_SIMULATOR GEMV MOE_GRAPH
 set -eu
-[ $# -eq 3 ] || { echo "skipped: the examples were not built"; exit 77; }
+[ $# -eq 3 ] || { echo "the examples were not built"; exit 77; }
 gemv=$(realpath "$2")
 moe_graph=$(realpath "$3")
 LD_LIBRARY_PATH=$(dirname "$(realpath "$1")")${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}

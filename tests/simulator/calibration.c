@@ -54,7 +54,7 @@ static int run_on_gpu(record *gpu)
 {
     const nv4_test_device *device = nv4_test_device_at(0);
     if (device->simulated) {
-        puts("skipped: there is no GPU to compare the simulator with");
+        puts("there is no GPU to compare the simulator with");
         return SKIPPED;
     }
     snprintf(gpu->twin, sizeof gpu->twin, "%s:%d", device->target.name, device->target.sm_count);
