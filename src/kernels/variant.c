@@ -1,5 +1,6 @@
 #include "kernels/variant.h"
 
+#include "base/arith.h"
 #include "kernels/pin.h"
 
 #include <math.h>
@@ -103,21 +104,46 @@ typedef struct near_miss {
     int changes;
 } near_miss;
 
+/* Large enough for every tile, and far below every limit. */
+static void shrink(nvfp4_problem *problem)
+{
+    enum { MODEST = 4096 };
+    problem->tokens = problem->min_tokens = nv4_min(problem->tokens, MODEST);
+    problem->rows = nv4_min(problem->rows, MODEST);
+    problem->k = nv4_min(problem->k, MODEST);
+    problem->batches = nv4_min(problem->batches, 1);
+    problem->group_count = (int)nv4_min(problem->group_count, 1);
+}
+
+/* For a family with no legal variant. A combination that would not take a modest problem either
+ * says nothing about this one, so it counts only if they all are like that. */
+static const char *blame_problem(const query *q, const nv4_family *family)
+{
+    nvfp4_problem modest = *q->problem;
+    shrink(&modest);
+    rule_tally by_size = {0}, by_anything = {0};
+    walk at;
+    walk_start(&at, family, NULL);
+    do {
+        bool takes_modest = !family->check(&modest, q->target, at.variant.knobs);
+        tally_rule(takes_modest ? &by_size : &by_anything, broken_rule(q, &at.variant));
+    } while (walk_next(&at));
+    const rule_tally *tally = by_size.rules[0] ? &by_size : &by_anything;
+    return tally->rules[tally->commonest];
+}
+
 /* Most combinations break some rule through knobs that the caller never named. So the pin is laid
  * over each legal variant, and blamed for the rule that this breaks most often. */
 static near_miss find_near_miss(const query *q, const walk *pinned)
 {
     const nv4_family *family = pinned->variant.family;
     near_miss miss = {.changes = NV4_MAX_KNOBS + 1};
-    rule_tally by_pin = {0}, by_anything = {0};
+    rule_tally by_pin = {0};
     walk at;
     walk_start(&at, family, NULL);
     do {
-        const char *rule = broken_rule(q, &at.variant);
-        if (rule) {
-            tally_rule(&by_anything, rule);
+        if (broken_rule(q, &at.variant))
             continue;
-        }
         nv4_variant overlaid = at.variant;
         int changes = 0;
         for (int i = 0; i < family->knob_count; i++) {
@@ -133,8 +159,7 @@ static near_miss find_near_miss(const query *q, const walk *pinned)
             miss.changes = changes;
         }
     } while (walk_next(&at));
-    const rule_tally *tally = miss.nearest.variant.family ? &by_pin : &by_anything;
-    miss.rule = tally->rules[tally->commonest];
+    miss.rule = miss.nearest.variant.family ? by_pin.rules[by_pin.commonest] : blame_problem(q, family);
     return miss;
 }
 

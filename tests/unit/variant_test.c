@@ -27,6 +27,8 @@ static const char *check_knobs(const nvfp4_problem *problem, const nv4_target *t
     (void)target;
     if (knobs[1] * 16 > problem->k)
         return "the second knob must fit K";
+    if (problem->tokens * knobs[1] > 1 << 20)
+        return "there are too many tokens";
     return knobs[0] > problem->rows ? "tile must be at most the rows" : NULL;
 }
 
@@ -159,6 +161,14 @@ Test(variant, says_why_each_family_declines)
     const nvfp4_problem long_k = {.rows = 64, .k = 2048};
     expect_refusal(&long_k, &ampere, NULL, NVFP4_ERROR_UNSUPPORTED,
                    "family plain: K must be at most 1024; family staged: it needs sm_90a");
+}
+
+Test(variant, a_problem_that_is_too_large_is_blamed_on_its_size)
+{
+    /* Two combinations in three fail first on their unroll, as they would at any size. */
+    const nvfp4_problem huge = {.tokens = 1 << 24, .rows = 16, .k = 16};
+    expect_refusal(&huge, &ampere, NULL, NVFP4_ERROR_UNSUPPORTED, "family plain: there are too many tokens");
+    expect_refusal(&huge, &ampere, "tile=8", NVFP4_ERROR_UNSUPPORTED, "family plain: there are too many tokens");
 }
 
 Test(variant, a_recipe_starts_zeroed)
