@@ -6,6 +6,7 @@
 #define BLANKS " \t\r"
 #define DIGITS "0123456789"
 #define UNTIMED "untimed"
+#define CODE_PREFIX "code="
 #define MAX_MICROSECONDS 1e12
 
 static bool is_printable(const char *text, char lowest)
@@ -21,6 +22,16 @@ static bool is_word(const char *text)
     return is_printable(text, '!') && text[0] != '#' && text[0] != '[';
 }
 
+static nvfp4_status check_code(const char *code)
+{
+    size_t digits = strspn(code, DIGITS "abcdef");
+    if (digits != NV4_HASH_TEXT_CAPACITY - 1 || code[digits] != '\0')
+        return nv4_fail(NVFP4_ERROR_INVALID_ARGUMENT,
+                        "a record's code is \"%.40s\"; it must be %d lower-case hex digits", code,
+                        NV4_HASH_TEXT_CAPACITY - 1);
+    return NVFP4_OK;
+}
+
 nvfp4_status nv4_record_check(const nv4_record_key *key, const nv4_record *record)
 {
     if (!is_word(key->target) || !is_word(key->features) || !is_word(key->problem) || !is_word(record->variant) ||
@@ -29,7 +40,7 @@ nvfp4_status nv4_record_check(const nv4_record_key *key, const nv4_record *recor
                         "a record's target, features, problem and variant must be single words, and its GPU one line");
     if (!(record->microseconds >= 0 && record->microseconds < MAX_MICROSECONDS))
         return nv4_fail(NVFP4_ERROR_INVALID_ARGUMENT, "a record's time must be from 0 to 10^12 microseconds");
-    return NVFP4_OK;
+    return record->code[0] ? check_code(record->code) : NVFP4_OK;
 }
 
 void nv4_records_append_header(nv4_text *text)
@@ -49,9 +60,10 @@ void nv4_records_append_record(nv4_text *text, const nv4_record_key *key, const 
     nv4_text_printf(text, "%-*s  %-*s  ", problem_width, key->problem, variant_width, record->variant);
     long long nanoseconds = (long long)(record->microseconds * 1000 + 0.5);
     if (nanoseconds == 0)
-        nv4_text_printf(text, UNTIMED "\n");
+        nv4_text_printf(text, UNTIMED);
     else
-        nv4_text_printf(text, "%lld.%03lld\n", nanoseconds / 1000, nanoseconds % 1000);
+        nv4_text_printf(text, "%lld.%03lld", nanoseconds / 1000, nanoseconds % 1000);
+    nv4_text_printf(text, "%s%s\n", record->code[0] ? "  " CODE_PREFIX : "", record->code);
 }
 
 /* Cuts off the next word, which is "" at the end. */
@@ -126,8 +138,15 @@ static nvfp4_status parse_record(char *line, nv4_record_key *key, nv4_record *re
     const char *time = take_word(&line);
     const char *more = take_word(&line);
     *record = (nv4_record){0};
+    const char *code = after(more, CODE_PREFIX);
+    if (code) {
+        NV4_TRY(check_code(code));
+        memcpy(record->code, code, sizeof record->code);
+        more = take_word(&line);
+    }
     if ((*more && *more != '#') || (strcmp(time, UNTIMED) != 0 && !parse_number(time, &record->microseconds)))
-        return nv4_fail(NVFP4_ERROR_INVALID_ARGUMENT, "a record is a problem, a variant, and microseconds or " UNTIMED);
+        return nv4_fail(NVFP4_ERROR_INVALID_ARGUMENT, "a record is a problem, a variant, microseconds or " UNTIMED
+                                                      ", and perhaps " CODE_PREFIX "HASH");
     if (snprintf(record->variant, sizeof record->variant, "%s", variant) >= (int)sizeof record->variant)
         return nv4_fail(NVFP4_ERROR_INVALID_ARGUMENT, "the variant has %zu bytes, and the limit is %zu",
                         strlen(variant), sizeof record->variant - 1);

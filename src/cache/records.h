@@ -3,6 +3,7 @@
 #define NV4_CACHE_RECORDS_H
 
 #include "cache/cache.h"
+#include "cache/hash.h"
 
 enum { NV4_RECORD_VARIANT_CAPACITY = 256 };
 
@@ -15,7 +16,8 @@ typedef struct nv4_record_key {
 
 typedef struct nv4_record {
     char variant[NV4_RECORD_VARIANT_CAPACITY];
-    double microseconds; /* 0 if untimed */
+    double microseconds;               /* 0 if untimed */
+    char code[NV4_HASH_TEXT_CAPACITY]; /* of the kernels that were checked; "" unless the family is unproven */
 } nv4_record;
 
 bool nv4_record_find(nv4_cache *cache, const nv4_record_key *key, nv4_record *record);

@@ -1,13 +1,16 @@
 #include "jit/choice.h"
 
-#include "cache/records.h"
+#include "jit/source.h"
 #include "jit/state.h"
 #include "kernels/variant.h"
 
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 _Static_assert((int)NV4_RECORD_VARIANT_CAPACITY >= (int)NV4_VARIANT_TEXT_CAPACITY, "a record holds any variant");
+
+#define REMEDY "; run nvfp4-tune for this problem on this GPU"
 
 typedef struct subject {
     nv4_record_key key;
@@ -34,13 +37,34 @@ static nvfp4_status miss(void)
     return nv4_fail(NVFP4_ERROR_CACHE_MISS, "there is no usable record for the problem");
 }
 
-static nvfp4_status to_choice(const nv4_record *record, const nvfp4_problem *problem, const nv4_target *target,
-                              nv4_choice *choice)
+static nvfp4_status code_of(const nv4_jit *jit, const nvfp4_problem *problem, const nv4_target *target,
+                            const nv4_variant *variant, char code[NV4_HASH_TEXT_CAPACITY])
+{
+    nv4_recipe *recipe = malloc(sizeof *recipe);
+    if (!recipe)
+        return nv4_fail(NVFP4_ERROR_OUT_OF_MEMORY, "out of host memory for a recipe");
+    nv4_recipe_prepare(problem, target, variant, recipe);
+    nvfp4_status status = nv4_recipe_code(jit, recipe, code);
+    free(recipe);
+    return status;
+}
+
+static nvfp4_status to_choice(const nv4_jit *jit, const nv4_record *record, const nvfp4_problem *problem,
+                              const nv4_target *target, nv4_choice *choice)
 {
     NV4_TRY(nv4_variant_choose(problem, target, record->variant, &choice->variant));
     choice->microseconds = record->microseconds;
-    if (choice->variant.family->unproven && record->microseconds == 0)
-        return nv4_fail(NVFP4_ERROR_UNSUPPORTED, "its family has never run on real hardware, and no tuner checked it");
+    if (!choice->variant.family->unproven)
+        return NVFP4_OK;
+    if (record->microseconds == 0 || !record->code[0])
+        return nv4_fail(NVFP4_ERROR_UNSUPPORTED,
+                        "its family has never run on real hardware, and no tuner checked it" REMEDY);
+    char code[NV4_HASH_TEXT_CAPACITY];
+    NV4_TRY(code_of(jit, problem, target, &choice->variant, code));
+    if (strcmp(code, record->code) != 0)
+        return nv4_fail(
+            NVFP4_ERROR_UNSUPPORTED,
+            "its family has never run on real hardware, and its code has changed since it was checked" REMEDY);
     return NVFP4_OK;
 }
 
@@ -48,8 +72,9 @@ static nvfp4_status to_choice(const nv4_record *record, const nvfp4_problem *pro
 static nvfp4_status use_record(nv4_jit *jit, nv4_choice_source source, const subject *s, const nv4_record *record,
                                const nvfp4_problem *problem, const nv4_target *target, nv4_choice *choice)
 {
-    if (to_choice(record, problem, target, choice) == NVFP4_OK)
-        return NVFP4_OK;
+    nvfp4_status status = to_choice(jit, record, problem, target, choice);
+    if (status == NVFP4_OK || status == NVFP4_ERROR_OUT_OF_MEMORY)
+        return status;
     nv4_log_message(&jit->log, source == NV4_CHOICE_STORED ? NVFP4_LOG_WARNING : NVFP4_LOG_INFO,
                     "the record %s for %.200s is kept but not used: %s", record->variant, s->key.problem,
                     nvfp4_last_error());
@@ -90,10 +115,11 @@ static nvfp4_status replace(nv4_jit *jit, const subject *s, const nvfp4_problem 
     nv4_record old;
     if (nv4_record_find(jit->cache, &s->key, &old)) {
         /* A warm cache is not written to, so it may be read-only. */
-        if (strcmp(old.variant, record->variant) == 0 && old.microseconds == record->microseconds)
+        if (strcmp(old.variant, record->variant) == 0 && old.microseconds == record->microseconds &&
+            strcmp(old.code, record->code) == 0)
             return NVFP4_OK;
         nv4_choice unused;
-        if (s->key.gpu && to_choice(&old, problem, &jit->target, &unused) != NVFP4_OK)
+        if (s->key.gpu && to_choice(jit, &old, problem, &jit->target, &unused) != NVFP4_OK)
             nv4_record_set_aside(jit->cache, &s->key);
     }
     return nv4_record_store(jit->cache, &s->key, record);
@@ -107,10 +133,23 @@ nvfp4_status nv4_choice_store(nv4_jit *jit, const nvfp4_problem *problem, const 
         return NVFP4_OK;
     nv4_record record = {.microseconds = gpu ? choice->microseconds : 0};
     nv4_variant_format(&choice->variant, record.variant);
+    if (choice->variant.family->unproven)
+        NV4_TRY(code_of(jit, problem, &jit->target, &choice->variant, record.code));
     subject s;
     nvfp4_status status = describe(gpu, problem, &jit->target, &s);
     if (status == NVFP4_OK)
         status = replace(jit, &s, problem, &record);
     nv4_text_free(&s.problem);
     return status;
+}
+
+bool nv4_record_is_outdated(const nv4_record_key *key, const nv4_record *record)
+{
+    nvfp4_problem problem;
+    nv4_target target;
+    nv4_choice choice;
+    return record->code[0] && nv4_problem_parse(key->problem, &problem) == NVFP4_OK &&
+           problem.min_tokens == problem.tokens && problem.tokens > 0 &&
+           nv4_target_by_name(key->target, &target) == NVFP4_OK &&
+           to_choice(NULL, record, &problem, &target, &choice) == NVFP4_ERROR_UNSUPPORTED;
 }

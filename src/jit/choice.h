@@ -2,6 +2,7 @@
 #ifndef NV4_JIT_CHOICE_H
 #define NV4_JIT_CHOICE_H
 
+#include "cache/records.h"
 #include "jit/jit.h"
 
 typedef enum nv4_choice_source {
@@ -15,8 +16,9 @@ typedef struct nv4_choice {
     double microseconds; /* 0 if untimed */
 } nv4_choice;
 
-/* NVFP4_ERROR_CACHE_MISS if there is no record, or it is not legal for `target`; such a record is
- * kept, and logged. `target` is the jit's, or a copy with lacks_nvrtc or sm_count changed. */
+/* NVFP4_ERROR_CACHE_MISS if there is no record, or it is not legal for `target`, or its family is
+ * unproven and its code is not what was checked; such a record is kept, and logged.
+ * `target` is the jit's, or a copy with lacks_nvrtc or sm_count changed. */
 nvfp4_status nv4_choice_find(nv4_jit *jit, nv4_choice_source source, const nvfp4_problem *problem,
                              const nv4_target *target, nv4_choice *choice);
 
@@ -26,5 +28,8 @@ nvfp4_status nv4_choice_find_shipped(nv4_jit *jit, int index, const nvfp4_proble
 
 /* Stores it as NV4_CHOICE_STORED if it has a time and the jit a GPU, and as NV4_CHOICE_UNTIMED if not. */
 nvfp4_status nv4_choice_store(nv4_jit *jit, const nvfp4_problem *problem, const nv4_choice *choice);
+
+/* Whether the record vouches for other code than this release writes. Needs no GPU. */
+bool nv4_record_is_outdated(const nv4_record_key *key, const nv4_record *record);
 
 #endif

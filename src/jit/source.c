@@ -1,6 +1,7 @@
 #include "jit/source.h"
 
 #include "base/arith.h"
+#include "cache/shortcuts.h"
 #include "jit/state.h"
 #include "kernels/variant.h"
 
@@ -84,6 +85,31 @@ nvfp4_status nv4_inputs_hash(nv4_hash templates, const nv4_kernel_spec *spec, co
     }
     const nv4_source wrapper = source_of(spec, target, NULL);
     return hash_with_source(&identity, spec, &wrapper, inputs);
+}
+
+static nvfp4_status find_key(const nv4_jit *jit, const nv4_kernel_spec *spec, const nv4_target *target, nv4_hash *key)
+{
+    if (jit) {
+        nv4_hash inputs;
+        NV4_TRY(nv4_inputs_hash(jit->templates, spec, target, &inputs));
+        if (nv4_shortcut_find(jit->cache, inputs, key))
+            return NVFP4_OK;
+    }
+    nv4_rendering rendering;
+    nvfp4_status status = nv4_render(spec, target, &rendering);
+    if (status == NVFP4_OK)
+        status = nv4_rendering_key(spec, &rendering, key);
+    nv4_text_free(&rendering.body);
+    return status;
+}
+
+nvfp4_status nv4_recipe_code(const nv4_jit *jit, const nv4_recipe *recipe, char code[NV4_HASH_TEXT_CAPACITY])
+{
+    nv4_hash keys[NV4_MAX_KERNELS] = {0};
+    for (int i = 0; i < recipe->kernel_count; i++)
+        NV4_TRY(find_key(jit, &recipe->kernels[i], &recipe->target, &keys[i]));
+    nv4_hash_format(nv4_hash_of(keys, (size_t)recipe->kernel_count * sizeof *keys), code);
+    return NVFP4_OK;
 }
 
 nvfp4_status nv4_kernel_ptx(const nv4_kernel_spec *kernel, const nv4_target *target, nv4_text *ptx)

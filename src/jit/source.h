@@ -20,4 +20,7 @@ nv4_hash nv4_templates_hash(void);
 nvfp4_status nv4_inputs_hash(nv4_hash templates, const nv4_kernel_spec *spec, const nv4_target *target,
                              nv4_hash *inputs);
 
+/* The hash of the keys of all its kernels. `jit` may be NULL; its shortcuts spare the rendering. */
+nvfp4_status nv4_recipe_code(const nv4_jit *jit, const nv4_recipe *recipe, char code[NV4_HASH_TEXT_CAPACITY]);
+
 #endif

@@ -4,6 +4,8 @@
 
 #include "api/internal.h"
 #include "cache/record_text.h"
+#include "jit/source.h"
+#include "kernels/variant.h"
 
 #include <criterion/criterion.h>
 #include <stdio.h>
@@ -34,11 +36,26 @@ void *__wrap_dlopen(const char *file, int flags)
 }
 /* NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
 
+static void vouch_for_code(nv4_record *record)
+{
+    static nv4_recipe recipe;
+    nvfp4_problem problem;
+    nv4_target target;
+    nv4_variant variant;
+    nv4_must(nv4_problem_parse(PROBLEM, &problem));
+    nv4_must(nv4_target_by_name("sm_90a", &target));
+    nv4_must(nv4_variant_choose(&problem, &target, record->variant, &variant));
+    nv4_recipe_prepare(&problem, &target, &variant, &recipe);
+    nv4_must(nv4_recipe_code(NULL, &recipe, record->code));
+}
+
 static void ship(const char *gpu, const char *variant)
 {
     nv4_record_key key = {gpu, "sm_90a", "sm_90a", PROBLEM};
     nv4_record record = {.microseconds = SHIPPED_MICROSECONDS};
     snprintf(record.variant, sizeof record.variant, "%s", variant);
+    if (strstr(variant, "novel"))
+        vouch_for_code(&record);
     nv4_text text = {0};
     nv4_text_printf(&text, "%s", shipped_text);
     nv4_records_append_section(&text, &key);
@@ -269,6 +286,8 @@ Test(choosing, an_unproven_family_needs_a_pin_or_this_models_record)
     EXPECT_PLAN(PLAN(CACHE_ONLY), "family=plain,width=4", COST_MODEL, 0);
     store_timed("family=novel,width=2");
     EXPECT_PLAN(PLAN(USUAL), "family=novel,width=2", STORED_RECORD, 1);
+    nv4_toy_revision++;
+    EXPECT_PLAN(PLAN(USUAL), "family=plain,width=4", COST_MODEL, 1);
 }
 
 Test(choosing, the_support_query_compiles_and_loads_nothing)

@@ -251,6 +251,38 @@ Test(tools, a_native_kernel_that_was_only_compiled_is_not_used)
     cr_assert_null(strstr(out, "tcgen05"));
 }
 
+Test(tools, a_native_record_is_tuned_again_once_its_code_changes)
+{
+    RUN(0, ON_B200 "tune " GEMV QUICK " --family gemv-cvt");
+    cr_assert_str_eq(field(0, "status"), "tuned");
+    RUN(0, ON_B200 "tune " GEMV " --json");
+    cr_assert_str_eq(field(0, "status"), "skipped");
+    RUN(0, "tune --export");
+    write_file("current.txt", out, strlen(out));
+    char *code = strstr(out, "code=");
+    cr_assert_not_null(code, "%s", out);
+    code[5] = code[5] == '0' ? '1' : '0';
+    write_file("outdated.txt", out, strlen(out));
+
+    RUN(0, "tune --cache-dir upgraded --merge outdated.txt");
+    RUN(0, ON_B200 "tune --cache-dir upgraded " GEMV QUICK);
+    cr_assert_str_eq(field(0, "status"), "tuned");
+    ASSERT_HAS(err, "its code has changed");
+
+    RUN(0, "tune --cache-dir merged --merge outdated.txt");
+    RUN(0, "tune --cache-dir merged --merge current.txt");
+    RUN(0, "tune --cache-dir merged --merge outdated.txt");
+    RUN(0, "tune --cache-dir merged --export");
+    cr_assert_str_eq(out, read_file("current.txt"));
+}
+
+Test(tools, a_problem_that_is_too_large_is_told_so)
+{
+    RUN(1, "tune --arch sm_90a gemm:m=16777216,n=4096,k=4096");
+    ASSERT_HAS(err, "family tiled: the problem has more than 2^30 steps");
+    ASSERT_HAS(err, "family wgmma: the problem has more than 2^30 steps");
+}
+
 Test(tools, a_native_family_is_tuned_and_self_tested)
 {
     RUN(0, ON_B200 "tune " FP4_GEMM QUICK " --family tcgen05");

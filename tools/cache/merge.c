@@ -2,6 +2,7 @@
 #include "inventory.h"
 
 #include "cache/record_text.h"
+#include "jit/choice.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -29,9 +30,17 @@ static nvfp4_status merge_record(void *user, const nv4_record_key *key, const nv
 {
     merging *m = user;
     nv4_record old;
-    if (nv4_record_find(m->cache, key, &old) && !is_faster(record, &old)) {
-        m->already_there++;
-        return NVFP4_OK;
+    if (nv4_record_find(m->cache, key, &old)) {
+        /* However fast, an outdated record must not keep out one that can be used. */
+        bool old_is_outdated = nv4_record_is_outdated(key, &old);
+        bool replaces =
+            old_is_outdated == nv4_record_is_outdated(key, record) ? is_faster(record, &old) : old_is_outdated;
+        if (!replaces) {
+            m->already_there++;
+            return NVFP4_OK;
+        }
+        if (old_is_outdated)
+            nv4_record_set_aside(m->cache, key);
     }
     if (!nv4_record_file_write(m->cache, key, record))
         return fail_to_store(m);

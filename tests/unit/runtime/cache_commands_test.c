@@ -98,6 +98,20 @@ Test(cache_commands, format_1_is_still_read)
     nv4_text_free(&original);
 }
 
+Test(cache_commands, a_records_code_survives_merging_and_export)
+{
+    const char *between = nv4_test_folder();
+    nv4_cache *first = open_cache(between);
+    assert_ok(nv4_cache_merge(first, sample("export-1-code.txt"), false, out));
+    nv4_cache_close(first);
+    assert_ok(nv4_cache_merge(cache, between, false, out));
+    printed();
+    assert_ok(nv4_cache_export(cache, out));
+    nv4_text original = read_file(sample("export-1-code.txt"));
+    cr_expect_str_eq(printed(), original.data);
+    nv4_text_free(&original);
+}
+
 Test(cache_commands, format_1_is_what_is_written)
 {
     fill_like_the_samples(cache);

@@ -110,7 +110,8 @@ Test(cache, a_record_that_would_not_read_back_is_refused)
 {
     const char *root = nv4_test_folder();
     nv4_cache *cache = open_cache(root);
-    const nv4_record bad[] = {{"two words", 1}, {"", 1}, {"a=1", -1}, {"a=1", 1e300}};
+    const nv4_record bad[] = {
+        {"two words", 1, ""}, {"", 1, ""}, {"a=1", -1, ""}, {"a=1", 1e300, ""}, {"a=1", 1, "abc"}};
     for (int i = 0; i < NV4_COUNT(bad); i++)
         cr_expect_eq(nv4_record_store(cache, &h100_key, &bad[i]), NVFP4_ERROR_INVALID_ARGUMENT);
     cr_expect_eq(count_files(root), 0);
@@ -172,6 +173,10 @@ Test(cache, a_bad_line_is_named)
         {START "p v -1\n", "line 3: a record is"},
         {START "p v nan\n", "line 3: a record is"},
         {START "p v 1 2\n", "line 3: a record is"},
+        {START "p v 1 code=\n", "line 3: a record is"},
+        {START "p v 1 code=12ab\n", "line 3: a record's code is \"12ab\""},
+        {START "p v 1 code=0123456789abcdef0123456789abcdef0\n", "line 3: a record's code"},
+        {START "p v 1 code=0123456789abcdef0123456789abcdef 2\n", "line 3: a record is"},
     };
     for (int i = 0; i < NV4_COUNT(cases); i++) {
         char text[128];

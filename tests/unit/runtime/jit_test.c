@@ -338,6 +338,39 @@ Test(jit, an_unproven_family_needs_a_timed_record)
     cr_expect_eq(found(NV4_CHOICE_STORED), 1);
 }
 
+static void upgrade(void)
+{
+    toy_comment[3]++;
+    reopen(NULL, NVFP4_COMPILER_AUTO);
+}
+
+Test(jit, a_proven_record_outlives_its_code)
+{
+    store(&toy_family, 2, 4.5);
+    upgrade();
+    cr_expect_eq(found(NV4_CHOICE_STORED), 2);
+    cr_expect_eq(warnings, 0);
+}
+
+Test(jit, an_unproven_record_vouches_only_for_the_code_that_was_checked)
+{
+    assert_ok(load(toy_recipe(jit, 2), NV4_LOAD_COMPILE));
+    store(&risky_family, 2, 4.5);
+    reopen(NULL, NVFP4_COMPILER_AUTO);
+    toy_renders = 0;
+    cr_expect_eq(found(NV4_CHOICE_STORED), 2);
+    cr_expect_eq(toy_renders, 0);
+
+    upgrade();
+    cr_expect_eq(found(NV4_CHOICE_STORED), 0);
+    expect_contains(last_warning, "its code has changed since it was checked; run nvfp4-tune");
+    cr_expect_eq(count_files(join(root, "records")), 1);
+
+    store(&risky_family, 2, 4.5);
+    cr_expect_eq(found(NV4_CHOICE_STORED), 2);
+    cr_expect_eq(count_files(join(root, "records")), 2);
+}
+
 Test(jit, a_record_that_is_not_legal_is_logged_and_kept)
 {
     store(&toy_family, 3, 4.5);

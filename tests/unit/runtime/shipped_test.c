@@ -1,6 +1,7 @@
 #include "fixture.h"
 
 #include "cache/record_text.h"
+#include "jit/choice.h"
 #include "kernels/variant.h"
 
 static nvfp4_status check_record(void *count, const nv4_record_key *key, const nv4_record *record)
@@ -20,6 +21,8 @@ static nvfp4_status check_record(void *count, const nv4_record_key *key, const n
     cr_expect_str_eq(key->problem, canonical.data, "no lookup would find %s", key->problem);
     nv4_text_free(&canonical);
     cr_expect(key->gpu && record->microseconds > 0, "%s was not timed", key->problem);
+    if (variant.family->unproven)
+        cr_expect(record->code[0] && !nv4_record_is_outdated(key, record), "%s must be tuned again", key->problem);
     return NVFP4_OK;
 }
 
