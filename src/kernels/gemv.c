@@ -124,8 +124,6 @@ static void prepare(nv4_recipe *recipe)
         nv4_set_number(values, knobs[i].name, knob[i]);
     nv4_set_word(values, "dot_file", "gemv/dot_dp4a.ptx");
     nv4_set_number(values, "rows", problem->rows);
-    nv4_set_number(values, "weight_prefetch", 0);
-    nv4_set_number(values, "scale_prefetch", 0);
     nv4_set_number(values, "k", problem->k);
     nv4_set_number(values, "chunk_blocks", chunk_blocks(problem, &layout));
     nv4_set_word(values, "output_type", nv4_type_name(problem->output_type));

@@ -68,9 +68,6 @@ static void set_tiling_values(const nv4_tiling *tiling, const nv4_geometry *geom
     nv4_set_number(values, "drains", geometry->narrowest < tiling->tokens);
     nv4_set_number(values, "producer_registers", NV4_PRODUCER_REGISTERS);
     nv4_set_number(values, "counter_bytes", NV4_COUNTER_BYTES);
-    nv4_set_number(values, "prefetch_bytes", 128);
-    nv4_set_number(values, "scale_prefetch", tiling->wgmma ? 64 : 128);
-    nv4_set_number(values, "lead_stages", tiling->wgmma && tiling->tokens >= 64);
 }
 
 static void set_schedule_values(const nvfp4_problem *problem, const nv4_tiling *tiling, const nv4_step *step,
