@@ -19,4 +19,4 @@ bench_tool = executable('nvfp4-bench',
   install: true)
 
 # For maintainers, so not installed.
-executable('nvfp4-fit', 'fit/main.c', 'fit/trials.c', dependencies: internal_dep)
+fit_tool = executable('nvfp4-fit', 'fit/main.c', 'fit/trials.c', dependencies: internal_dep)

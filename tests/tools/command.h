@@ -9,8 +9,8 @@
 /* Of the latest command. */
 extern char out[], err[];
 
-/* Words are split at spaces. Leading NAME=value words go to the environment, with ~ for a space, and the next is "tune"
- * or "bench". */
+/* Words are split at spaces. Leading NAME=value words go to the environment, with ~ for a space, and the next is
+ * "tune", "bench" or "fit". */
 pid_t start(const char *command);
 int finish(pid_t process); /* returns the exit status */
 

@@ -10,7 +10,7 @@ endif
 
 # The tools' own objects, with the simulator loaded first.
 simulated_tools = []
-foreach name, tool : {'tune': tune_tool, 'bench': bench_tool}
+foreach name, tool : {'tune': tune_tool, 'bench': bench_tool, 'fit': fit_tool}
   simulated_tools += executable('simulated-' + name, 'planted.c', 'plant.c',
     objects: tool.extract_all_objects(recursive: false),
     link_with: cli_library,

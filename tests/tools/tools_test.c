@@ -291,3 +291,23 @@ Test(tools, a_native_family_is_tuned_and_self_tested)
     RUN(1, ON_B200 "NVFP4_PLANT=wrong:nvfp4_tcgen05 tune --self-test --family tcgen05");
     ASSERT_HAS(out, "FAILED");
 }
+
+Test(fit, learns_which_variant_is_faster)
+{
+    /* By the shipped coefficients, one row to a thread loses: it decodes the input most often. */
+    static const char trials[] = "{\"problem\": \"gemv:m=7168,k=16384\", \"us\": 23, \"variant\": "
+                                 "\"tile=8,threads_per_row=32,rows_per_thread=1,unroll=2\"}\n"
+                                 "{\"problem\": \"gemv:m=7168,k=16384\", \"us\": 46, \"variant\": "
+                                 "\"tile=4,threads_per_row=128,rows_per_thread=4,unroll=2\"}\n"
+                                 "{\"problem\": \"gemv:m=7168,k=16384\", \"us\": null, \"variant\": \"tile=2\"}\n";
+    write_file("trials.jsonl", trials, strlen(trials));
+    RUN(0, "fit sm_90a trials.jsonl");
+    ASSERT_HAS(err, "before: the model's pick takes 2.000 x");
+    ASSERT_HAS(err, "after: the model's pick takes 1.000 x");
+    ASSERT_HAS(out, "COEFFICIENT(gemv_launch, ");
+
+    write_file("other.txt", "gemv:m=4,k=32\n", 14);
+    RUN(1, "fit sm_90a other.txt");
+    ASSERT_HAS(err, "not a line from nvfp4-tune --trials");
+    cr_assert_str_empty(out);
+}

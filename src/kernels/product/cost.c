@@ -86,61 +86,104 @@ static double reduce_us(const nv4_tiling *tiling, const nv4_geometry *geometry, 
     return us;
 }
 
+/* How the work falls on the busiest SM. */
+typedef struct spread {
+    double blocks_at_once;  /* on the whole GPU */
+    double together, waves; /* of blocks, on the SM */
+    double pieces;          /* of a block */
+    double steps, width;
+    double peers; /* that share a tile by stream-K, or 0 */
+    double idle;  /* the share of the GPU's steps that go unused */
+} spread;
+
+static spread spread_of(const nv4_target *target, const nv4_tiling *tiling, const nv4_geometry *geometry,
+                        const work *all)
+{
+    /* Clusters of more than two leave some SMs of each GPC unused. */
+    double teams = (double)target->sm_count / geometry->team, sms = teams * (geometry->cluster > 2 ? 0.91 : 1);
+    double blocks = (double)all->division.blocks, blocks_per_sm = ceil(blocks / sms);
+    double tile_steps = all->steps / all->tiles;
+    spread on_sm = {.together = fmin(blocks_per_sm, geometry->blocks_per_sm), .pieces = 1};
+    on_sm.waves = ceil(blocks_per_sm / on_sm.together);
+    on_sm.blocks_at_once = fmin(blocks, sms * on_sm.together);
+    if (tiling->split == NV4_SPLIT_STREAM_K && all->division.line_length > 0) {
+        on_sm.pieces = all->tiles / blocks + 1;
+        on_sm.steps = ceil(all->steps / blocks) * blocks_per_sm;
+        on_sm.peers = fmin(ceil(blocks / all->shared_tiles), NV4_MAX_BLOCKS_PER_TILE);
+    } else if (geometry->cluster > 1) {
+        on_sm.steps = ceil(tile_steps / geometry->cluster) * blocks_per_sm;
+    } else {
+        on_sm.pieces = ceil(all->tiles / blocks);
+        on_sm.steps = ceil(all->tiles / sms) * tile_steps;
+    }
+    double imbalance =
+        on_sm.peers > 0 ? nv4_fit->shared_imbalance : nv4_fit->whole_imbalance / (on_sm.pieces * on_sm.waves);
+    on_sm.width = all->width + (all->widest - all->width) * imbalance;
+    on_sm.idle = 1 - all->steps / (on_sm.steps * teams);
+    return on_sm;
+}
+
+static double stage_weight_kib(const nv4_tiling *tiling, const nv4_geometry *geometry)
+{
+    return geometry->slices * tiling->tile * 72 / 1024.0;
+}
+
+/* Filling one stage. */
+static double copy_us(const nv4_tiling *tiling, const nv4_product *product, const nv4_geometry *geometry,
+                      const spread *on_sm)
+{
+    double input_kib =
+        geometry->slices * fmin(on_sm->width, geometry->input_rows) * (product->fp4_input ? 72 : 256) / 1024;
+    double weight_cost = nv4_fit->weight_kib, input_cost = nv4_fit->copied_input_kib;
+    if (tiling->wgmma)
+        input_cost = geometry->team > 1 ? nv4_fit->team_input_kib : nv4_fit->tma_input_kib;
+    if (on_sm->peers > 0) /* blocks at different places in K cannot share a read from L2 */
+        input_cost *= 1 + nv4_fit->out_of_step;
+    if (product->k % 64) { /* scales go through registers */
+        weight_cost += nv4_fit->odd_scales_kib;
+        input_cost += nv4_fit->odd_input_kib;
+    }
+    return stage_weight_kib(tiling, geometry) * weight_cost + input_kib * input_cost;
+}
+
+/* What comes before the first step and after the last. */
+static double ends_us(const nv4_target *target, const nv4_tiling *tiling, const nv4_geometry *geometry,
+                      const spread *on_sm, double step_us)
+{
+    double first_stage_us = stage_weight_kib(tiling, geometry) * 1024 * on_sm->blocks_at_once / target->bytes_per_us;
+    double us = nv4_fit->launch + nv4_fit->ring * tiling->stages + nv4_fit->warp * geometry->consumer_warps;
+    us += (tiling->wgmma ? nv4_fit->tensor_map : 0) + (geometry->team > 1 ? nv4_fit->team : 0);
+    return us + nv4_fit->first_stage * first_stage_us + nv4_fit->last_stage * step_us * on_sm->together;
+}
+
 static double product_us(const nvfp4_problem *problem, const nv4_target *target, const nv4_tiling *tiling,
                          const nv4_product *product)
 {
     nv4_geometry geometry = nv4_geometry_of(product, tiling, target);
     work all = work_of(problem, target, tiling, product, &geometry);
-    bool stream_k = tiling->split == NV4_SPLIT_STREAM_K && all.division.line_length > 0;
-
-    /* Clusters of more than two leave some SMs of each GPC unused. */
-    double sms = (double)target->sm_count / geometry.team * (geometry.cluster > 2 ? 0.91 : 1);
-    double blocks = (double)all.division.blocks, blocks_per_sm = ceil(blocks / sms);
-    double together = fmin(blocks_per_sm, geometry.blocks_per_sm), waves = ceil(blocks_per_sm / together);
-    double tile_steps = all.steps / all.tiles;
-    double pieces = geometry.cluster > 1 ? 1 : stream_k ? all.tiles / blocks + 1 : ceil(all.tiles / blocks);
-    double block_steps = stream_k ? ceil(all.steps / blocks) : pieces * ceil(tile_steps / geometry.cluster);
-    double sm_steps = block_steps * blocks_per_sm;
-    if (!stream_k && geometry.cluster == 1)
-        sm_steps = ceil(all.tiles / sms) * tile_steps;
-    double width = all.width + (all.widest - all.width) *
-                                   (stream_k ? nv4_fit->shared_imbalance : nv4_fit->whole_imbalance / (pieces * waves));
+    spread on_sm = spread_of(target, tiling, &geometry, &all);
 
     double step_us =
-        geometry.slices * compute_us(target, tiling, product, &geometry, width, together * geometry.consumer_warps,
-                                     problem->input_type == NVFP4_TYPE_BF16);
-    double weight_kib = geometry.slices * tiling->tile * 72 / 1024.0;
-    double input_kib = geometry.slices * fmin(width, geometry.input_rows) * (product->fp4_input ? 72 : 256) / 1024;
-    double input_cost = !tiling->wgmma      ? nv4_fit->copied_input_kib
-                        : geometry.team > 1 ? nv4_fit->team_input_kib
-                                            : nv4_fit->tma_input_kib;
-    double copy_us =
-        weight_kib * nv4_fit->weight_kib + input_kib * input_cost * (1 + (stream_k ? nv4_fit->out_of_step : 0));
-    if (product->k % 64) /* scales go through registers */
-        copy_us += weight_kib * nv4_fit->odd_scales_kib + input_kib * nv4_fit->odd_input_kib;
-    double wait_us = (nv4_fit->latency + step_us * together * nv4_fit->held_stage) / (tiling->stages * together);
-    double sm_us =
-        sm_steps * nv4_soft_max(nv4_soft_max(step_us, copy_us, nv4_fit->sharpness), wait_us, nv4_fit->sharpness);
+        geometry.slices * compute_us(target, tiling, product, &geometry, on_sm.width,
+                                     on_sm.together * geometry.consumer_warps, problem->input_type == NVFP4_TYPE_BF16);
+    double wait_us = (nv4_fit->latency / on_sm.together + step_us * nv4_fit->held_stage) / tiling->stages;
+    double paced_us = nv4_soft_max(step_us, copy_us(tiling, product, &geometry, &on_sm), nv4_fit->sharpness);
+    paced_us = nv4_soft_max(paced_us, wait_us, nv4_fit->sharpness);
+    /* A partly idle GPU has power and bandwidth to spare. */
+    double sm_us = on_sm.steps * paced_us * (1 - nv4_fit->idle_gain * on_sm.idle);
     double memory_us =
         all.weight_bytes / target->bytes_per_us * (nv4_fit->memory + nv4_fit->short_rows / geometry.slices);
-    /* A partly idle GPU has power and bandwidth to spare. */
-    sm_us *= 1 - nv4_fit->idle_gain * (1 - all.steps / (sm_steps * (double)target->sm_count / geometry.team));
 
-    double sum_kib = tiling->k_warps * tiling->tile * width * 4 / 1024;
+    double sum_kib = tiling->k_warps * tiling->tile * on_sm.width * 4 / 1024;
     double piece_us =
         (product->schedule == NV4_DENSE ? nv4_fit->piece : nv4_fit->routed_piece) + sum_kib * nv4_fit->store_kib;
-    double busy_us = nv4_soft_max(sm_us + (pieces - 1) * waves * piece_us, memory_us, nv4_fit->memory_sharpness);
-    double first_stage_us = weight_kib * 1024 * fmin(blocks, sms * together) / target->bytes_per_us;
-    double ends_us = nv4_fit->launch + nv4_fit->first_stage * first_stage_us +
-                     nv4_fit->last_stage * step_us * together + nv4_fit->ring * tiling->stages +
-                     nv4_fit->warp * geometry.consumer_warps + piece_us + (geometry.team > 1 ? nv4_fit->team : 0) +
-                     reduce_us(tiling, &geometry, sum_kib, pieces,
-                               stream_k ? fmin(ceil(blocks / all.shared_tiles), NV4_MAX_BLOCKS_PER_TILE) : 0) +
-                     (tiling->wgmma ? nv4_fit->tensor_map : 0);
-    double stage_us =
-        nv4_fit->stage + all.input_bytes / target->bytes_per_us *
-                             (problem->input_type == NVFP4_TYPE_FP4 ? nv4_fit->stage_fp4 : nv4_fit->stage_half);
-    return busy_us + ends_us * (1 + nv4_fit->next_wave * (waves - 1)) + (product->staged ? stage_us : 0);
+    double busy_us =
+        nv4_soft_max(sm_us + (on_sm.pieces - 1) * on_sm.waves * piece_us, memory_us, nv4_fit->memory_sharpness);
+    double fixed_us = ends_us(target, tiling, &geometry, &on_sm, step_us) + piece_us +
+                      reduce_us(tiling, &geometry, sum_kib, on_sm.pieces, on_sm.peers);
+    double passes = problem->input_type == NVFP4_TYPE_FP4 ? nv4_fit->stage_fp4 : nv4_fit->stage_half;
+    double staging_us = product->staged ? nv4_fit->stage + passes * all.input_bytes / target->bytes_per_us : 0;
+    return staging_us + busy_us + fixed_us * (1 + nv4_fit->next_wave * (on_sm.waves - 1));
 }
 
 double nv4_pipeline_estimate_us(const nvfp4_problem *problem, const nv4_target *target, const nv4_tiling *tiling)
