@@ -61,6 +61,11 @@ static _Noreturn void become(char *command, const char *own_folder, const char *
 {
     if (chdir(path_of("")) != 0 || !freopen("out", "w", stdout) || !freopen("err", "w", stderr))
         _exit(127);
+    char *joins = strstr(command, " 2>&1");
+    if (joins) {
+        *joins = '\0';
+        dup2(STDOUT_FILENO, STDERR_FILENO);
+    }
     setenv("NVFP4_SIM_DIR", sim_folder, 1);
     setenv("NVFP4_SIM_DEVICES", "sm_90a", 1);
     setenv("NVFP4_CACHE_DIR", path_of("cache"), 1);

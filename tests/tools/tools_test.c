@@ -47,6 +47,12 @@ Test(tools, tuning_is_stored_skipped_forced_and_benchmarked)
     ASSERT_HAS(out, "GB/s");
 }
 
+Test(tools, the_means_follow_the_json_in_a_joined_stream)
+{
+    RUN(0, "bench " GEMV " --json --peak-tflops 1 2>&1");
+    ASSERT_HAS(out, "}\n]\nlisted: geometric mean");
+}
+
 Test(tools, pins_are_timed_and_never_recorded)
 {
     RUN(0, "tune " GEMV QUICK " --variant tile=8,threads_per_row=16");

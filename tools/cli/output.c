@@ -56,11 +56,21 @@ int nv4_exit_status(nvfp4_status status)
     return status == NVFP4_ERROR_INVALID_ARGUMENT ? NV4_EXIT_USAGE : NV4_EXIT_FAILED;
 }
 
+/* Follows every result, so that stderr cannot cut into it when both go to one file. Returns the first errno, or 0. */
+static int flush_output(void)
+{
+    static int error;
+    if ((fflush(stdout) != 0 || ferror(stdout)) && !error)
+        error = errno ? errno : EIO;
+    return error;
+}
+
 int nv4_close_output(int exit_status)
 {
-    if (fflush(stdout) == 0 && !ferror(stdout))
+    int error = flush_output();
+    if (!error)
         return exit_status;
-    nv4_say("cannot write the output: %s", strerror(errno));
+    nv4_say("cannot write the output: %s", strerror(error));
     return NV4_EXIT_FAILED;
 }
 
@@ -142,6 +152,7 @@ nv4_json nv4_json_item(int index)
 void nv4_json_end_array(int count)
 {
     puts(count ? "\n]" : "[]");
+    flush_output();
 }
 
 /* ---- Tables ----------------------------------------------------------------------------------- */
@@ -198,4 +209,5 @@ void nv4_table_print(nv4_table *table)
         printf("%*s%s", right ? widths[column] : (last ? 0 : -widths[column]), cell, last ? "\n" : "  ");
     }
     nv4_text_free(&table->cells);
+    flush_output();
 }
