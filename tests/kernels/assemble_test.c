@@ -245,3 +245,33 @@ Test(assemble, every_variant_fits_and_every_value_is_used)
     }
     cr_expect_eq(list.failures, 0);
 }
+
+static size_t largest_workspace(const nvfp4_problem *problem, const nv4_target *target)
+{
+    static nv4_recipe recipe;
+    nv4_candidate *candidates;
+    int count;
+    cr_assert_eq(nv4_variant_list(problem, target, NULL, true, &candidates, &count), NVFP4_OK);
+    size_t largest = 0;
+    for (int i = 0; i < count; i++) {
+        nv4_recipe_prepare(problem, target, &candidates[i].variant, &recipe);
+        largest = recipe.workspace_bytes > largest ? recipe.workspace_bytes : largest;
+    }
+    free(candidates);
+    return largest;
+}
+
+Test(assemble, no_workspace_is_32_mib_more_than_the_activations)
+{
+    for (int i = 0; i < NV4_COUNT(layers); i++) {
+        nvfp4_problem problem = nv4_parsed(layers[i]);
+        int64_t rows = problem.tokens * problem.batches * nv4_max(problem.topk, 1);
+        int64_t routed = problem.op == NV4_OP_MOE ? problem.rows + problem.k : 0;
+        size_t limit = (size_t)(2 * rows * (problem.k + routed) + (32 << 20));
+        for (int at = 0; nv4_target_name(at); at++) {
+            nv4_target target = target_at(at);
+            size_t largest = largest_workspace(&problem, &target);
+            cr_expect_leq(largest, limit, "%s on %s: %zu bytes, over %zu", layers[i], target.name, largest, limit);
+        }
+    }
+}
