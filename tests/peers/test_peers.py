@@ -116,6 +116,10 @@ class ReportTest(unittest.TestCase):
         self.assertIn("| `gemm` | m=128, n=4096, k=7168 | Humming | 2.000 |", text)
         self.assertIn("**missed** | 0.50 |", self.markdown(run_of(LOSS)))
 
+    def test_a_near_miss_is_not_rounded_to_its_target(self):
+        near = (WIN[0], {"nvfp4": 10, "cublas": 11.47, "humming": 25})
+        self.assertIn("1.15 x faster than the best peer | **missed** | 1.147 |", self.markdown(run_of(near)))
+
     def test_a_target_is_not_met_on_part_of_a_suite(self):
         text = self.markdown(run_of(WIN, not_run=[{"suite": "gemm", "problem": LOSS[0]}]))
         self.assertIn("only 1 of 2 shapes fully measured", text)

@@ -113,7 +113,9 @@ def target_line(rows: list[Row], target: Target) -> list[str]:
         verdict = f"only {count} of {len(rows)} shapes fully measured"
     else:
         verdict = "met" if (reached >= target.factor if target.faster else reached <= target.factor) else "**missed**"
-    return [f"`{rows[0].suite}`", f"{wording} {against}", verdict, _ratio(reached)]
+    # A near miss must not round to the target.
+    mean = f"{reached:.3f}" if _ratio(reached) == _ratio(target.factor) else _ratio(reached)
+    return [f"`{rows[0].suite}`", f"{wording} {against}", verdict, mean]
 
 
 def losses(rows: list[Row]) -> str:
