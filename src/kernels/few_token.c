@@ -42,8 +42,7 @@ static const char *check(const nvfp4_problem *problem, const nv4_target *target,
     if (knob[ROW_BLOCKS] * knob[DEPTH] * (knob[TOKENS] + 16) > 256)
         return "row_blocks * depth * (tokens + 16) must be at most 256, for the loop to fit the instruction cache";
     nv4_tiling tiling = tiling_of(problem, knob);
-    const char *rule = nv4_check_token_tile(problem, &knobs[TOKENS], knob[TOKENS]);
-    return rule ? rule : nv4_tiling_check(problem, target, &tiling);
+    return nv4_pipeline_check(problem, target, &tiling, &knobs[TOKENS]);
 }
 
 NV4_DEFINE_TENSOR_FAMILY(nv4_few_token_family, "few-token");

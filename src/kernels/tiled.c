@@ -29,16 +29,13 @@ static nv4_tiling tiling_of(const nvfp4_problem *problem, const int *knob)
 
 static const char *takes(const nvfp4_problem *problem, const nv4_target *target)
 {
-
     return nv4_pipeline_takes(problem, target);
 }
 
 static const char *check(const nvfp4_problem *problem, const nv4_target *target, const int *knob)
 {
-
     nv4_tiling tiling = tiling_of(problem, knob);
-    const char *rule = nv4_check_token_tile(problem, &knobs[TOKENS], knob[TOKENS]);
-    return rule ? rule : nv4_tiling_check(problem, target, &tiling);
+    return nv4_pipeline_check(problem, target, &tiling, &knobs[TOKENS]);
 }
 
 NV4_DEFINE_TENSOR_FAMILY(nv4_tiled_family, "tiled");

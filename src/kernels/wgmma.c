@@ -55,8 +55,7 @@ static const char *check(const nvfp4_problem *problem, const nv4_target *target,
     if (!knob[STAGED] && !tma_can_read_input(problem))
         return "staged=0 needs one 16-bit input matrix whose rows are aligned to 16 bytes";
     nv4_tiling tiling = tiling_of(problem, knob);
-    const char *rule = nv4_check_token_tile(problem, &knobs[TOKENS], knob[TOKENS]);
-    return rule ? rule : nv4_tiling_check(problem, target, &tiling);
+    return nv4_pipeline_check(problem, target, &tiling, &knobs[TOKENS]);
 }
 
 NV4_DEFINE_TENSOR_FAMILY(nv4_wgmma_family, "wgmma");

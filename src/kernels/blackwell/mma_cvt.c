@@ -46,7 +46,7 @@ static const char *check(const nvfp4_problem *problem, const nv4_target *target,
     int warps = tiling.tile / (16 * tiling.row_blocks) * tiling.k_warps;
     if (warps < 4 || warps > MAX_WARPS)
         return "tile * k_warps must be 64 or 128, or twice that from 32 tokens up";
-    return nv4_native_check(problem, target, &tiling, &knobs[TOKENS]);
+    return nv4_pipeline_check(problem, target, &tiling, &knobs[TOKENS]);
 }
 
 static double estimate_us(const nvfp4_problem *problem, const nv4_target *target, const int *knob)

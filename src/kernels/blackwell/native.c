@@ -16,13 +16,6 @@ const char *nv4_takes_block_scaled(const nvfp4_problem *problem, const nv4_targe
     return rule || problem->input_type == NVFP4_TYPE_FP4 ? rule : "it takes only an fp4 input";
 }
 
-const char *nv4_native_check(const nvfp4_problem *problem, const nv4_target *target, const nv4_tiling *tiling,
-                             const nv4_knob *token_knob)
-{
-    const char *rule = nv4_check_token_tile(problem, token_knob, tiling->tokens);
-    return rule ? rule : nv4_tiling_check(problem, target, tiling);
-}
-
 double nv4_block_scaled_estimate_us(const nvfp4_problem *problem, const nv4_target *target, const nv4_tiling *tiling)
 {
     const double fp4_speedup = 4, bytes_per_element = 9.0 / 16, sm_bytes_per_us = 80e3, latency_us = 0.7;

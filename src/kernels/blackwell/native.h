@@ -18,8 +18,6 @@ static inline bool nv4_has_mma_fp4(const nv4_target *target)
 /* Each returns NULL for yes, or else the rule. */
 const char *nv4_takes_cvt(const nv4_target *target);
 const char *nv4_takes_block_scaled(const nvfp4_problem *problem, const nv4_target *target);
-const char *nv4_native_check(const nvfp4_problem *problem, const nv4_target *target, const nv4_tiling *tiling,
-                             const nv4_knob *token_knob);
 
 /* No GPU has timed these, so it comes from data sheets, and only orders the tuner's first tries. */
 double nv4_block_scaled_estimate_us(const nvfp4_problem *problem, const nv4_target *target, const nv4_tiling *tiling);

@@ -80,7 +80,7 @@ static const char *takes(const nvfp4_problem *problem, const nv4_target *target)
 static const char *check(const nvfp4_problem *problem, const nv4_target *target, const int *knob)
 {
     nv4_tiling tiling = tiling_of(knob);
-    return nv4_native_check(problem, target, &tiling, &knobs[TOKENS]);
+    return nv4_pipeline_check(problem, target, &tiling, &knobs[TOKENS]);
 }
 
 static double estimate_us(const nvfp4_problem *problem, const nv4_target *target, const int *knob)

@@ -12,12 +12,13 @@ const char *nv4_pipeline_takes(const nvfp4_problem *problem, const nv4_target *t
     return problem->op == NV4_OP_QUANTIZE ? "it takes only matrix products" : NULL;
 }
 
-const char *nv4_check_token_tile(const nvfp4_problem *problem, const nv4_knob *knob, int tokens)
+const char *nv4_pipeline_check(const nvfp4_problem *problem, const nv4_target *target, const nv4_tiling *tiling,
+                               const nv4_knob *token_knob)
 {
-    for (int i = 1; i < knob->value_count; i++)
-        if (knob->values[i] == tokens && knob->values[i - 1] >= nv4_likely_tokens(problem))
+    for (int i = 1; i < token_knob->value_count; i++)
+        if (token_knob->values[i] == tiling->tokens && token_knob->values[i - 1] >= nv4_likely_tokens(problem))
             return "a smaller value of tokens already holds all of a group's tokens";
-    return NULL;
+    return nv4_tiling_check(problem, target, tiling);
 }
 
 int64_t nv4_step_tokens(const nvfp4_problem *problem, const nv4_step *step, int64_t tokens)

@@ -6,8 +6,9 @@
 
 const char *nv4_pipeline_takes(const nvfp4_problem *problem, const nv4_target *target);
 
-/* NULL unless a smaller value of the knob already holds every token. */
-const char *nv4_check_token_tile(const nvfp4_problem *problem, const nv4_knob *knob, int tokens);
+/* NULL, or the rule that the tiling breaks. `token_knob` lists the family's values of tokens. */
+const char *nv4_pipeline_check(const nvfp4_problem *problem, const nv4_target *target, const nv4_tiling *tiling,
+                               const nv4_knob *token_knob);
 
 double nv4_pipeline_estimate_us(const nvfp4_problem *problem, const nv4_target *target, const nv4_tiling *tiling);
 void nv4_pipeline_prepare(nv4_recipe *recipe, const nv4_tiling *tiling);
