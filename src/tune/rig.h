@@ -16,7 +16,8 @@ typedef enum nv4_rig_kernel {
     NV4_RIG_DIFFER,
     NV4_RIG_READ, /* the first of NV4_RIG_READERS; reader i loads 2^i vectors in each thread */
     NV4_RIG_READERS = 4,
-    NV4_RIG_KERNELS = NV4_RIG_READ + NV4_RIG_READERS
+    NV4_RIG_FLUSHER = NV4_RIG_READERS, /* one more reader, whose lines push all others out of L2 */
+    NV4_RIG_KERNELS = NV4_RIG_READ + NV4_RIG_READERS + 1
 } nv4_rig_kernel;
 
 typedef struct nv4_buffer {

@@ -37,7 +37,7 @@ static nvfp4_status replay_all(nv4_workload *workload, const nv4_contender *cont
     for (int turn = 0; turn < replays * count; turn++) {
         if (contenders[turn % count].rewarms)
             NV4_TRY(NV4_CU(rig->driver, cuGraphLaunch, graphs[turn % count], rig->stream));
-        NV4_TRY(read_memory(workload, NV4_RIG_READERS - 1, flush));
+        NV4_TRY(read_memory(workload, NV4_RIG_FLUSHER, flush));
         NV4_TRY(NV4_CU(rig->driver, cuEventRecord, *event++, rig->stream));
         NV4_TRY(NV4_CU(rig->driver, cuGraphLaunch, graphs[turn % count], rig->stream));
         NV4_TRY(NV4_CU(rig->driver, cuEventRecord, *event++, rig->stream));

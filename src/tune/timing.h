@@ -10,7 +10,7 @@ typedef struct nv4_contender {
     nv4_run *run;
     void *user;
     int calls;                  /* in its pass */
-    bool rewarms;               /* replays once more before each turn, so that L2 holds nothing of a rival's */
+    bool rewarms;               /* replays once more before each turn, so that it runs on its own heat */
     double median_us, least_us; /* results, for one call */
 } nv4_contender;
 

@@ -68,9 +68,9 @@ static int64_t arrange(nv4_workload *workload, int copies, bool may_flush)
     int64_t set_bytes = nv4_max(workload->regions[NV4_REGION_ROUTING].copy_bytes, 1);
     workload->routing_sets = (int)nv4_min(workload->calls, nv4_max(2, MAX_ROUTING_BYTES / set_bytes));
 
-    bool rotates_enough = needed_calls < NV4_MAX_COPIES && copies >= times_to_rotate(workload, copy_bytes(problem));
+    /* Rotation alone is not enough: a kernel whose lines leave L2 first would keep hitting what a rival left. */
     int64_t flush_bytes = nv4_round_up(2 * (int64_t)workload->rig->device->l2_bytes, BUFFER_ALIGNMENT);
-    workload->regions[NV4_REGION_FLUSH].copy_bytes = may_flush && !rotates_enough ? flush_bytes : 0;
+    workload->regions[NV4_REGION_FLUSH].copy_bytes = may_flush ? flush_bytes : 0;
 
     int64_t used = 0;
     for (nv4_region region = 0; region < NV4_REGIONS; region++) {

@@ -152,8 +152,8 @@ Test(workload, copies_rotate_and_no_value_is_zero)
     open_workload("gemv:m=4096,k=64");
     cr_assert_geq(workload->calls, 16);
     cr_assert_eq(workload->calls % workload->copies, 0);
-    cr_assert(workload->copies * workload->work.bytes[0] >= (double)nv4_rotation_bytes(rig->device) ||
-              workload->regions[NV4_REGION_FLUSH].bytes > 0);
+    cr_assert_geq(workload->copies * workload->work.bytes[0], (double)nv4_rotation_bytes(rig->device));
+    cr_assert_geq(workload->regions[NV4_REGION_FLUSH].bytes, 2 * (int64_t)rig->device->l2_bytes);
     const uint8_t *first = region_on_host(NV4_REGION_WEIGHTS, 0, 0);
     cr_assert_arr_neq(first, region_on_host(NV4_REGION_WEIGHTS, 0, 1), 64);
     cr_assert_eq(first, region_on_host(NV4_REGION_WEIGHTS, 0, workload->copies));
@@ -163,6 +163,20 @@ Test(workload, copies_rotate_and_no_value_is_zero)
     for (int code = 0; code < 16; code++)
         cr_assert_eq(codes[code] == 0, code % 8 == 0, "code %d occurs %d times", code, codes[code]);
     cr_assert_eq(nv4_rotation_bytes(&(nv4_device){.l2_bytes = 50 << 20}), 256 << 20);
+}
+
+Test(workload, the_flush_loads_with_no_hint_that_lets_other_lines_stay)
+{
+    static nv4_kernel_spec spec;
+    nv4_target target;
+    nv4_text ptx = {0};
+    ASSERT_OK(nv4_target_by_name("sm_90a", &target));
+    nv4_rig_describe(NV4_RIG_READ + NV4_RIG_FLUSHER, &spec);
+    ASSERT_OK(nv4_kernel_ptx(&spec, &target, &ptx));
+    cr_assert(strstr(ptx.data, "ld.global.ca.v4"));
+    cr_assert_null(strstr(ptx.data, "L1::"));
+    cr_assert_null(strstr(ptx.data, "L2::"));
+    nv4_text_free(&ptx);
 }
 
 Test(workload, routing_is_distinct_within_a_token_and_changes_between_calls)

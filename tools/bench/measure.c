@@ -8,7 +8,7 @@
 #include <math.h>
 #include <stdio.h>
 
-/* In a longer pass, what a rival left in L2 is too little to matter. */
+/* In a longer pass, the clock that a rival left behind does not matter. */
 static const double SHORT_PASS_US = 10000;
 
 typedef struct subject {

@@ -25,6 +25,7 @@ class Session:
         torch.set_float32_matmul_precision("highest")
         if cubins:
             importlib.import_module("humming_kernels").keep_cubins_in(cubins)
+        self._flush = torch.ones(2 * torch.cuda.get_device_properties(0).L2_cache_size // 4, device=DEVICE)
         self._operands: Operands | None = None
         self._contenders: dict[str, Any] = {}
         self._entries: dict[str, Entry] = {}
@@ -95,6 +96,7 @@ class Session:
             # The order turns, so that each contender follows the others' heat equally.
             for key in keys[turn % len(keys) :] + keys[: turn % len(keys)]:
                 start, end = events[key][turn]
+                self._flush.sum()  # L2 then holds nothing of any contender's
                 start.record()
                 self._graphs[key].replay()
                 end.record()
