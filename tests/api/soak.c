@@ -24,6 +24,7 @@ static const char *const problems[] = {
     "grouped:m=3+9,n=16+40,k=128+256",
     "experts:m=7,n=32,k=128,experts=3,input=fp16",
     "moe:tokens=2,hidden=128,inter=64,experts=4,topk=2",
+    "moe:tokens=1,hidden=128,inter=64,experts=4,topk=2",
     "quantize:m=5,k=128",
 };
 

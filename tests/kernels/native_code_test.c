@@ -1,4 +1,4 @@
-/* What the real compilers make of the Blackwell families. */
+/* The machine code that the real compilers make. */
 #include "base/arith.h"
 #include "batch.h"
 #include "jit/source.h"
@@ -55,6 +55,58 @@ static bool has_disassembler(void)
 }
 /* NOLINTEND(cert-env33-c) */
 
+static nv4_compilers *need_tools(void)
+{
+    if (!has_disassembler())
+        cr_skip_test("needs nvdisasm on PATH");
+    nv4_compilers *compilers;
+    cr_assert_eq(nv4_compilers_create(NULL, 0, NULL, &compilers), NVFP4_OK);
+    if (!nv4_compiler_available(compilers, NVFP4_COMPILER_NVRTC)) {
+        nv4_compilers_destroy(compilers);
+        cr_skip_test("needs NVRTC");
+    }
+    return compilers;
+}
+
+/* Frees the rendering. */
+static nv4_text sass_of(nv4_compilers *compilers, nv4_rendering rendering)
+{
+    nv4_cubin cubin;
+    nv4_text sass = {0};
+    cr_assert_eq(nv4_compile(compilers, NVFP4_COMPILER_AUTO, &rendering.source, &cubin, NULL), NVFP4_OK, "%s",
+                 nvfp4_last_error());
+    disassemble(&cubin, &sass);
+    free(cubin.bytes);
+    nv4_text_free(&rendering.body);
+    cr_assert_not_null(sass.data);
+    return sass;
+}
+
+/* A descriptor is a pair of registers, so it starts at an even one. See templates/product/copy.ptx. */
+Test(native_code, copies_with_a_cache_policy_have_a_legal_descriptor)
+{
+    static const char *const cases[][2] = {
+        {"family=few-token", "gemm:m=16,n=28672,k=4096,input=fp16"},
+        {"family=few-token,tile=64,row_blocks=2,k_warps=2", "moe:tokens=1,hidden=2048,inter=512,experts=256,topk=8"},
+        {"family=tiled", "gemm:m=64,n=4099,k=464,input=bf16"},
+        {"family=wgmma,staged=0,tokens=64", "dual:m=64,n=4096,k=4096,input=bf16"},
+    };
+    nv4_compilers *compilers = need_tools();
+    for (int i = 0; i < NV4_COUNT(cases); i++) {
+        nv4_rendering rendering = render("sm_90a", cases[i][0], cases[i][1]);
+        cr_expect(strstr(rendering.body.data, "L2::cache_hint"), "%s has no policy", cases[i][0]);
+        nv4_text sass = sass_of(compilers, rendering);
+        int descriptors = 0;
+        for (const char *at = sass.data; (at = strstr(at, "desc[UR")); descriptors++) {
+            at += strlen("desc[UR");
+            cr_expect_eq(strtol(at, NULL, 10) % 2, 0, "%s, %s: desc[UR%.20s", cases[i][0], cases[i][1], at);
+        }
+        cr_expect_gt(descriptors, 0);
+        nv4_text_free(&sass);
+    }
+    nv4_compilers_destroy(compilers);
+}
+
 Test(native_code, sass_has_the_native_instructions)
 {
     static const struct {
@@ -68,27 +120,13 @@ Test(native_code, sass_has_the_native_instructions)
         {"family=mma-fp4", GEMM, {"sm_120a", "sm_121a"}, {"OMMA.SF.16864.F32.E2M1.E2M1.UE4M3.4X"}},
         {"family=tcgen05", GEMM, {"sm_100a", "sm_103a"}, {"UTCOMMA", "UTCCP", "UTMALDG", "LDTM"}},
     };
-    if (!has_disassembler())
-        cr_skip_test("needs nvdisasm on PATH");
-    nv4_compilers *compilers;
-    cr_assert_eq(nv4_compilers_create(NULL, 0, NULL, &compilers), NVFP4_OK);
-    if (!nv4_compiler_available(compilers, NVFP4_COMPILER_NVRTC)) {
-        nv4_compilers_destroy(compilers);
-        cr_skip_test("needs NVRTC");
-    }
+    nv4_compilers *compilers = need_tools();
     for (int i = 0; i < NV4_COUNT(families); i++) {
         for (const char *const *arch = families[i].targets; *arch; arch++) {
-            nv4_rendering rendering = render(*arch, families[i].pin, families[i].problem);
-            nv4_cubin cubin;
-            nv4_text sass = {0};
-            cr_assert_eq(nv4_compile(compilers, NVFP4_COMPILER_AUTO, &rendering.source, &cubin, NULL), NVFP4_OK, "%s",
-                         nvfp4_last_error());
-            disassemble(&cubin, &sass);
+            nv4_text sass = sass_of(compilers, render(*arch, families[i].pin, families[i].problem));
             for (const char *const *name = families[i].instructions; *name; name++)
-                cr_expect(sass.data && strstr(sass.data, *name), "%s on %s has no %s", families[i].pin, *arch, *name);
-            free(cubin.bytes);
+                cr_expect(strstr(sass.data, *name), "%s on %s has no %s", families[i].pin, *arch, *name);
             nv4_text_free(&sass);
-            nv4_text_free(&rendering.body);
         }
     }
     nv4_compilers_destroy(compilers);

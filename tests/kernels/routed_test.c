@@ -65,6 +65,10 @@ Test(routed, layers)
     add_routings(&batch, (nv4_case){.problem = "moe:tokens=19,hidden=96,inter=48,experts=6,topk=3,ids=int64"});
     add_routings(&batch, (nv4_case){.problem = "moe:tokens=1,hidden=64,inter=32,experts=16,topk=4,input=fp16",
                                     .max_launches = 3});
+    add_routings(&batch, (nv4_case){.problem = "moe:tokens=3,hidden=144,inter=272,experts=128,topk=5,ids=int64,"
+                                               "weight_scales=swizzled",
+                                    .data.omit_idle_experts = true,
+                                    .max_launches = 3});
     cr_expect_eq(nv4_batch_run(&batch, "layers"), 0);
 }
 
@@ -88,6 +92,8 @@ Test(routed, idle_experts_read_no_weights)
     nv4_batch_add_families(&batch, (nv4_case){.problem = "experts:m=9,n=64,k=128,experts=8",
                                               .data = {.routes = offsets, .omit_idle_experts = true}});
     nv4_batch_add_families(&batch, (nv4_case){.problem = "moe:tokens=3,hidden=128,inter=64,experts=8,topk=2",
+                                              .data = {.routes = ids, .omit_idle_experts = true}});
+    nv4_batch_add_families(&batch, (nv4_case){.problem = "moe:tokens=1,hidden=128,inter=64,experts=8,topk=4",
                                               .data = {.routes = ids, .omit_idle_experts = true}});
     cr_expect_eq(nv4_batch_run(&batch, "idle experts"), 0);
 }
@@ -134,6 +140,8 @@ Test(routed, offsets_past_4_gib)
     const char *const strided[] = {
         "gemv:m=6,k=64,l=2,weight_row_stride=1073741824,weight_batch_stride=64,output_batch_stride=4294967312",
         "gemv:m=6,k=64,l=2,weight_batch_stride=4294967312,weight_scale_batch_stride=4294967312",
+        "gemv:m=8,k=64,l=2,input=bf16,weight_row_stride=1073741824,weight_batch_stride=64,input_batch_stride="
+        "4294967312",
         "gemv:m=6,k=64,l=2,input_batch_stride=4294967312,input_scale_batch_stride=4294967312",
         "gemm:m=6,n=6,k=64,input=bf16,input_row_stride=1073741824,output_row_stride=1073741824",
         "gemm:m=6,n=6,k=64,weight_scale_row_stride=1073741824,input_scale_row_stride=1073741824",
@@ -152,6 +160,9 @@ Test(routed, offsets_past_4_gib)
     test.problem = "moe:tokens=2,hidden=64,inter=32,experts=3,topk=2,gated=0,up_expert_stride=2147483664,down_expert_"
                    "stride=2147483664";
     test.data.routes = ids;
+    nv4_batch_add_families(&batch, test);
+    test.problem = "moe:tokens=1,hidden=64,inter=32,experts=3,topk=2,gated=0,up_expert_stride=2147483664,down_expert_"
+                   "stride=2147483664";
     nv4_batch_add_families(&batch, test);
     cr_expect_eq(nv4_batch_run(&batch, "past 4 GiB"), 0);
 }

@@ -17,6 +17,7 @@ static const char *const PROBLEMS[] = {
     "grouped:m=9+40,n=72,k=256",
     "experts:m=24,n=64,k=256,experts=3,input=bf16",
     "moe:tokens=3,hidden=128,inter=128,experts=4,topk=2",
+    "moe:tokens=1,hidden=144,inter=96,experts=4,topk=3",
     "quantize:m=33,k=176,output_scales=swizzled",
 };
 

@@ -104,7 +104,7 @@ static void prepare(nv4_recipe *recipe)
 
     nv4_values *values = &kernel->values;
     nv4_set_word(values, "input_path", "tma");
-    nv4_set_number(values, "input_is_batched", nv4_product_input(problem, step, problem->tokens).strides.batch != 0);
+    nv4_set_number(values, "input_is_batched", step->operands.input.strides.batch != 0);
     nv4_set_number(values, "atoms_at", step->geometry.stage_bytes - ATOMS_BYTES);
     nv4_set_number(values, "turn_at", step->geometry.reduce_at);
     nv4_set_number(values, "turn_tokens", TURN_TOKENS);
@@ -156,7 +156,7 @@ static nvfp4_status encode_group(const map_adder *adder, const nv4_product_param
     if (step->product.schedule != NV4_LIST) {
         input.k = weights.k = problem->k;
         weights.rows = problem->rows;
-        input.strides = nv4_product_input(problem, step, adder->call->tokens).strides;
+        input.strides = nv4_call_operands(problem, step, adder->call).input.strides;
         weights.strides = nv4_problem_layout(problem, problem->tokens).weights;
     }
     NV4_TRY(encode(adder->next, &input, &maps[0]));

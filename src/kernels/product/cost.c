@@ -35,7 +35,7 @@ static work work_of(const nvfp4_problem *problem, const nv4_target *target, cons
         all.widest = fmax(all.widest, bands.width);
         all.weight_bytes += copies * group.rows * group.k * (product->gated ? 2 : 1) * 9 / 16;
         all.input_bytes += copies * group.tokens * group.k * 2;
-        line += copies * (double)nv4_group_length(tiling, geometry, group);
+        line += copies * (double)nv4_group_length(tiling, geometry, group, bands);
     }
     all.width /= all.steps;
     bool ragged = product->schedule == NV4_LIST || product->schedule == NV4_SORTED;

@@ -7,32 +7,6 @@ enum { HALF_BYTES = 2, TMA_SLAB = 64 };
 
 static const nvfp4_global_scale unscaled = {.value = 1};
 
-nv4_operand nv4_product_input(const nvfp4_problem *problem, const nv4_step *step, int64_t tokens)
-{
-    nv4_operand input = nv4_step_input(problem, step, tokens);
-    if (!step->product.staged)
-        return input;
-    return (nv4_operand){
-        .type = input.type == NVFP4_TYPE_FP4 ? NVFP4_TYPE_FP16 : input.type,
-        .alignment = 16,
-        .strides = {step->staged_pitch, step->product.batches > 1 ? tokens * step->staged_pitch : 0},
-    };
-}
-
-nv4_operand nv4_product_output(const nvfp4_problem *problem, const nv4_step *step, int64_t tokens)
-{
-    nv4_operand output = {.type = problem->output_type, .alignment = problem->output_alignment};
-    if (problem->op == NV4_OP_MOE) {
-        int64_t row = step->product.rows * HALF_BYTES;
-        output = (nv4_operand){.type = problem->input_type, .alignment = 16, .strides = {row, row}};
-    } else if (step->product.schedule != NV4_LIST) {
-        output.strides = nv4_problem_layout(problem, tokens).output;
-    }
-    if (step->product.batches == 1)
-        output.strides.batch = 0;
-    return output;
-}
-
 static const void *input_pointer(const nv4_pipeline *pipeline, const nv4_step *step, const nv4_call *call)
 {
     return step->product.staged ? nv4_in_workspace(call, pipeline->staged_at)
@@ -41,21 +15,24 @@ static const void *input_pointer(const nv4_pipeline *pipeline, const nv4_step *s
 
 typedef struct placed_group {
     int index;
-    uint32_t first_token;
+    uint32_t first_token, length; /* on the line */
     int64_t tile_cost;
 } placed_group;
 
 /* Leaves out the empty groups, and puts the costliest tiles first. Returns how many are left. */
 static int order_groups(const nv4_recipe *recipe, const nv4_step *step, const nv4_call *call, placed_group *order)
 {
+    const nv4_tiling *tiling = &nv4_pipeline_of(recipe)->tiling;
     int count = 0;
     uint32_t first_token = 0;
     for (int i = 0; i < recipe->problem.group_count; i++) {
         int64_t tokens = call->groups[i].m;
         if (tokens == 0)
             continue;
-        nv4_bands bands = nv4_cut_into_bands(&nv4_pipeline_of(recipe)->tiling, &step->geometry, tokens);
-        placed_group group = {i, first_token, (int64_t)bands.step_cost * recipe->problem.groups[i].k};
+        nv4_group_shape shape = recipe->problem.groups[i];
+        nv4_bands bands = nv4_cut_into_bands(tiling, &step->geometry, tokens);
+        placed_group group = {i, first_token, (uint32_t)nv4_group_length(tiling, &step->geometry, shape, bands),
+                              (int64_t)bands.step_cost * shape.k};
         first_token += (uint32_t)tokens;
         int at = count++;
         for (; at > 0 && order[at - 1].tile_cost < group.tile_cost; at--) /* qsort may allocate */
@@ -77,7 +54,6 @@ static int64_t describe_list(const nv4_recipe *recipe, const nv4_step *step, con
     for (int i = 0; i < count; i++) {
         const nvfp4_group_args *args = &call->groups[order[i].index];
         nv4_group_shape shape = recipe->problem.groups[order[i].index];
-        shape.tokens = (int32_t)args->m;
         size_t staged_at = pipeline->staged_at + (size_t)(order[i].first_token * step->staged_pitch);
         params->groups[i] = (nv4_product_group){
             .entry = {.start = start, .tokens = (uint32_t)args->m, .first_token = order[i].first_token},
@@ -91,12 +67,22 @@ static int64_t describe_list(const nv4_recipe *recipe, const nv4_step *step, con
             .weight_scale = args->weight_global_scale,
             .input_scale = args->input_global_scale,
         };
-        start += (uint32_t)nv4_group_length(&pipeline->tiling, &step->geometry, shape);
+        start += order[i].length;
         tokens += args->m;
     }
     params->group_count = (uint32_t)count;
     params->groups[count].entry.start = start;
     return tokens;
+}
+
+void nv4_list_segments(const nvfp4_problem *problem, const nv4_weights *weights, nvfp4_global_scale *scales,
+                       uint32_t *ends)
+{
+    uint32_t end = 0;
+    for (int i = 0; i < problem->segment_count; i++) {
+        scales[i] = weights->global_scale[i];
+        ends[i] = end += (uint32_t)problem->segment_widths[i];
+    }
 }
 
 static void describe_single(const nv4_recipe *recipe, const nv4_step *step, const nv4_call *call, int64_t tokens,
@@ -117,11 +103,7 @@ static void describe_single(const nv4_recipe *recipe, const nv4_step *step, cons
         .weight_scale = weights->global_scale[0],
         .input_scale = is_layer ? unscaled : call->input_global_scale,
     };
-    uint32_t end = 0;
-    for (int i = 0; i < problem->segment_count; i++) {
-        params->segment_scales[i] = weights->global_scale[i];
-        params->segment_ends[i] = end += (uint32_t)problem->segment_widths[i];
-    }
+    nv4_list_segments(problem, weights, params->segment_scales, params->segment_ends);
     params->bias = weights->bias;
     params->gate_bias = call->gate.bias;
     params->gate_weights = call->gate.values;
@@ -181,13 +163,13 @@ nvfp4_status nv4_launch_product(const nv4_recipe *recipe, const nv4_step *step, 
     else
         describe_single(recipe, step, call, tokens, &params);
 
-    nv4_operand input = nv4_product_input(problem, step, call->tokens);
-    params.input_batch_stride = input.strides.batch;
-    params.input_scale_batch_stride = input.scale_strides.batch;
-    params.output_batch_stride = nv4_product_output(problem, step, call->tokens).strides.batch;
+    nv4_step_operands operands = nv4_call_operands(problem, step, call);
+    params.input_batch_stride = operands.input.strides.batch;
+    params.input_scale_batch_stride = operands.input.scale_strides.batch;
+    params.output_batch_stride = operands.output.strides.batch;
     params.workspace = call->workspace;
     if (pipeline->tiling.wgmma)
-        NV4_TRY(encode_input(step, input_pointer(pipeline, step, call), &input, tokens, launcher, &params));
+        NV4_TRY(encode_input(step, input_pointer(pipeline, step, call), &operands.input, tokens, launcher, &params));
 
     nv4_division division = divide(recipe, step, call, tokens, &params);
     params.whole_tiles = (uint32_t)division.whole_tiles;

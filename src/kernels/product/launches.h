@@ -14,11 +14,24 @@ typedef struct nv4_table_entry {
 /* The table starts with its count and the line's length. */
 enum { NV4_TABLE_ENTRIES_AT = 16 };
 
+/* A step's matrix of activations, wherever it is. For a list, row strides of 0 mean packed. */
+typedef struct nv4_operand {
+    nvfp4_type type;
+    int alignment;
+    nv4_strides strides, scale_strides;
+} nv4_operand;
+
+typedef struct nv4_step_operands {
+    nv4_operand source; /* the input before staging */
+    nv4_operand input, output;
+} nv4_step_operands;
+
 typedef struct nv4_step {
     nv4_product product;
     nv4_geometry geometry;
     int stage_kernel, kernel;
     int64_t staged_pitch;
+    nv4_step_operands operands; /* for the problem's own tokens */
 } nv4_step;
 
 /* A recipe's state. The kernels are launched in the order in which they were added. */
@@ -35,23 +48,30 @@ static inline const nv4_pipeline *nv4_pipeline_of(const nv4_recipe *recipe)
     return (const nv4_pipeline *)recipe->state.bytes;
 }
 
-/* A step's matrix of activations, wherever it is. For a list, row strides of 0 mean packed. */
-typedef struct nv4_operand {
-    nvfp4_type type;
-    int alignment;
-    nv4_strides strides, scale_strides;
-} nv4_operand;
+nv4_step_operands nv4_operands_of(const nvfp4_problem *problem, const nv4_step *step, int64_t tokens);
 
-/* Before staging. */
-nv4_operand nv4_step_input(const nvfp4_problem *problem, const nv4_step *step, int64_t tokens);
+/* Only the strides of batches depend on a call's tokens, so most calls need not work them out again. */
+static inline nv4_step_operands nv4_call_operands(const nvfp4_problem *problem, const nv4_step *step,
+                                                  const nv4_call *call)
+{
+    bool as_planned = problem->batches == 1 || call->tokens == problem->tokens;
+    return as_planned ? step->operands : nv4_operands_of(problem, step, call->tokens);
+}
+
 const void *nv4_step_input_pointer(const nv4_pipeline *pipeline, const nv4_step *step, const nv4_call *call);
-/* The rows of that matrix that a call uses. */
+/* The rows of the input that a call uses. */
 int64_t nv4_step_tokens(const nvfp4_problem *problem, const nv4_step *step, int64_t tokens);
 
 static inline void *nv4_in_workspace(const nv4_call *call, size_t offset)
 {
     return call->workspace ? (char *)call->workspace + offset : NULL;
 }
+
+bool nv4_overlaps_launches(const nv4_target *target);
+
+/* Each segment's global scale, and the row at which it ends. */
+void nv4_list_segments(const nvfp4_problem *problem, const nv4_weights *weights, nvfp4_global_scale *scales,
+                       uint32_t *ends);
 
 /* Launches a kernel, overlapping the one before it where the GPU can. */
 nvfp4_status nv4_launch_in_order(const nv4_recipe *recipe, const nv4_launcher *launcher, int kernel, int64_t grid_x,

@@ -1,4 +1,4 @@
-/* The parameter block of templates/product.ptx, and the operands as that kernel sees them. */
+/* The parameter block of templates/product.ptx. */
 #ifndef NV4_KERNELS_PRODUCT_PARAMS_H
 #define NV4_KERNELS_PRODUCT_PARAMS_H
 
@@ -27,9 +27,5 @@ typedef struct nv4_product_params {
     /* A list's last entry only marks the end of the line. Other schedules have just the first. */
     nv4_product_group groups[NVFP4_MAX_GROUPS + 1];
 } nv4_product_params;
-
-/* After staging. */
-nv4_operand nv4_product_input(const nvfp4_problem *problem, const nv4_step *step, int64_t tokens);
-nv4_operand nv4_product_output(const nvfp4_problem *problem, const nv4_step *step, int64_t tokens);
 
 #endif

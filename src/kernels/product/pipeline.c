@@ -28,30 +28,12 @@ int64_t nv4_step_tokens(const nvfp4_problem *problem, const nv4_step *step, int6
     return tokens * nv4_max(problem->topk, 1);
 }
 
-nv4_operand nv4_step_input(const nvfp4_problem *problem, const nv4_step *step, int64_t tokens)
-{
-    nv4_operand input = {.type = problem->input_type, .alignment = problem->alignment};
-    if (step->product.is_down) {
-        input.alignment = 16;
-        input.strides.row = step->product.k * HALF_BYTES;
-    } else if (step->product.schedule != NV4_LIST) {
-        nv4_layout layout = nv4_problem_layout(problem, tokens);
-        input.strides = layout.input;
-        input.scale_strides = layout.input_scales;
-    }
-    if (step->product.schedule == NV4_SLOTS)
-        input.strides.batch = input.strides.row;
-    else if (step->product.batches == 1)
-        input.strides.batch = input.scale_strides.batch = 0;
-    return input;
-}
-
 const void *nv4_step_input_pointer(const nv4_pipeline *pipeline, const nv4_step *step, const nv4_call *call)
 {
     return step->product.is_down ? nv4_in_workspace(call, pipeline->intermediate_at) : call->input;
 }
 
-static bool overlaps_launches(const nv4_target *target)
+bool nv4_overlaps_launches(const nv4_target *target)
 {
     return target->features >= 90;
 }
@@ -63,7 +45,7 @@ nvfp4_status nv4_launch_in_order(const nv4_recipe *recipe, const nv4_launcher *l
         .kernel = kernel,
         .grid = {(uint32_t)grid_x, (uint32_t)grid_y, 1},
         .params = params,
-        .overlaps = kernel > 0 && overlaps_launches(&recipe->target),
+        .overlaps = kernel > 0 && nv4_overlaps_launches(&recipe->target),
     };
     return launcher->launch(launcher, &launch);
 }
@@ -116,6 +98,7 @@ void nv4_pipeline_prepare(nv4_recipe *recipe, const nv4_tiling *tiling)
         step->geometry = nv4_geometry_of(&products[i], tiling, &recipe->target);
         if (products[i].staged)
             step->staged_pitch = nv4_round_up(products[i].k, (int64_t)NV4_SLICE * step->geometry.slices) * HALF_BYTES;
+        step->operands = nv4_operands_of(problem, step, problem->tokens);
     }
     recipe->workspace_bytes = lay_out_workspace(problem, &recipe->target, pipeline);
 
@@ -132,7 +115,7 @@ void nv4_pipeline_prepare(nv4_recipe *recipe, const nv4_tiling *tiling)
     if (problem->op == NV4_OP_MOE)
         nv4_add_combine(recipe);
 
-    bool overlaps = overlaps_launches(&recipe->target);
+    bool overlaps = nv4_overlaps_launches(&recipe->target);
     for (int i = 0; i < recipe->kernel_count; i++) {
         nv4_set_number(&recipe->kernels[i].values, "follows", overlaps && i > 0);
         nv4_set_number(&recipe->kernels[i].values, "leads", overlaps && i < recipe->kernel_count - 1);

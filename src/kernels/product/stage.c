@@ -18,7 +18,7 @@ typedef struct stage_params {
 void nv4_add_stage(nv4_recipe *recipe, const nv4_step *step)
 {
     const nvfp4_problem *problem = &recipe->problem;
-    nv4_operand input = nv4_step_input(problem, step, problem->tokens);
+    nv4_operand input = step->operands.source;
     nv4_kernel_spec *kernel = nv4_add_kernel(recipe, "nvfp4_stage", "stage.ptx");
     kernel->threads = THREADS;
     kernel->min_blocks = 8;
@@ -54,7 +54,7 @@ nvfp4_status nv4_launch_stage(const nv4_recipe *recipe, const nv4_step *step, co
 {
     const nvfp4_problem *problem = &recipe->problem;
     const nv4_pipeline *pipeline = nv4_pipeline_of(recipe);
-    nv4_operand input = nv4_step_input(problem, step, call->tokens);
+    nv4_operand input = nv4_call_operands(problem, step, call).source;
     stage_params params; /* not cleared: most of it is past the kernel's end */
     params.staged = nv4_in_workspace(call, pipeline->staged_at);
     params.row_tokens = nv4_in_workspace(call, pipeline->row_tokens_at);

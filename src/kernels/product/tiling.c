@@ -7,8 +7,7 @@ static bool is_ragged(const nv4_product *product)
     return product->schedule == NV4_LIST || product->schedule == NV4_SORTED;
 }
 
-/* With so few slots, hardly any two share an expert, and sorting them would only cost a launch. */
-static bool runs_slot_by_slot(const nvfp4_problem *problem)
+bool nv4_runs_slot_by_slot(const nvfp4_problem *problem)
 {
     return problem->op == NV4_OP_MOE &&
            (problem->tokens == 1 || problem->tokens * problem->topk * 8 <= problem->experts);
@@ -24,7 +23,7 @@ static int64_t largest_group(const nvfp4_problem *problem)
 
 int64_t nv4_likely_tokens(const nvfp4_problem *problem)
 {
-    if (runs_slot_by_slot(problem))
+    if (nv4_runs_slot_by_slot(problem))
         return 1;
     if (problem->op == NV4_OP_GROUPED)
         return largest_group(problem);
@@ -49,7 +48,7 @@ int nv4_products_of(const nvfp4_problem *problem, const nv4_tiling *tiling, nv4_
     if (problem->op == NV4_OP_GROUPED) {
         first.schedule = NV4_LIST;
         first.max_tokens = largest_group(problem);
-    } else if (runs_slot_by_slot(problem)) {
+    } else if (nv4_runs_slot_by_slot(problem)) {
         first.schedule = NV4_SLOTS;
         first.batches = first.max_tokens * problem->topk;
         first.max_tokens = 1;
@@ -180,9 +179,8 @@ int64_t nv4_steps(const nv4_geometry *geometry, int64_t k)
     return nv4_ceil_div(k, (int64_t)NV4_SLICE * geometry->slices);
 }
 
-int64_t nv4_group_length(const nv4_tiling *tiling, const nv4_geometry *geometry, nv4_group_shape group)
+int64_t nv4_group_length(const nv4_tiling *tiling, const nv4_geometry *geometry, nv4_group_shape group, nv4_bands bands)
 {
-    nv4_bands bands = nv4_cut_into_bands(tiling, geometry, group.tokens);
     int64_t tiles = bands.count * nv4_ceil_div(group.rows, geometry->team_rows);
     return tiling->split == NV4_SPLIT_STREAM_K ? tiles * nv4_steps(geometry, group.k) * bands.step_cost : tiles;
 }

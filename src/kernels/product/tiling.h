@@ -5,7 +5,8 @@
 #include "kernels/spec.h"
 
 enum {
-    NV4_SLICE = 128, /* elements along K */
+    NV4_SLICE = 128,         /* elements along K */
+    NV4_DECODE_EXPONENT = 7, /* a decoded operand is this many powers of two too small */
     NV4_PRODUCER_WARPS = 4,
     NV4_PRODUCER_REGISTERS = 40,
     NV4_SPLIT_STREAM_K = 0,
@@ -71,6 +72,9 @@ typedef struct nv4_division {
 enum { NV4_MAX_PRODUCTS = 2 };
 int nv4_products_of(const nvfp4_problem *problem, const nv4_tiling *tiling, nv4_product products[NV4_MAX_PRODUCTS]);
 
+/* With so few slots, hardly any two share an expert, and sorting them would only cost a launch. */
+bool nv4_runs_slot_by_slot(const nvfp4_problem *problem);
+
 /* The most tokens that a group is likely to have, which is what a token tile should be chosen for. */
 int64_t nv4_likely_tokens(const nvfp4_problem *problem);
 
@@ -81,7 +85,8 @@ nv4_bands nv4_cut_into_bands(const nv4_tiling *tiling, const nv4_geometry *geome
 int64_t nv4_steps(const nv4_geometry *geometry, int64_t k);
 
 /* A ragged group's length on the schedule's line: its steps' cost, or its tiles if they stay whole. */
-int64_t nv4_group_length(const nv4_tiling *tiling, const nv4_geometry *geometry, nv4_group_shape group);
+int64_t nv4_group_length(const nv4_tiling *tiling, const nv4_geometry *geometry, nv4_group_shape group,
+                         nv4_bands bands);
 int64_t nv4_least_quota(const nv4_product *product, const nv4_tiling *tiling, const nv4_geometry *geometry);
 int64_t nv4_resident_blocks(const nv4_geometry *geometry, const nv4_target *target);
 

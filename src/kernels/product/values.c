@@ -1,8 +1,6 @@
 /* The template values of templates/product.ptx. */
 #include "kernels/product/params.h"
 
-enum { DECODE_EXPONENT = 7 }; /* a decoded operand is this many powers of two too small */
-
 /* What a list's groups have in common. Every other problem is like a list of one. */
 typedef struct extents {
     bool varied_rows, varied_k;
@@ -108,11 +106,21 @@ static void set_weight_values(const nvfp4_problem *problem, const nv4_step *step
                    scale_unit(problem, problem->weight_scale_layout, scales, &step->geometry, all));
 }
 
+/* Two bands count as one read, since their blocks move through K together unless stream-K parts them. */
+static bool reads_weights_once(const nvfp4_problem *problem, const nv4_tiling *tiling, const nv4_product *product)
+{
+    int64_t tokens = product->max_tokens;
+    if (product->schedule == NV4_SORTED)
+        tokens = nv4_ceil_div(tokens, problem->experts);
+    bool shared_by_batches = problem->batches > 1 && problem->strides.weights.batch == 0;
+    return !shared_by_batches && tokens <= (int64_t)tiling->tokens * (tiling->split == NV4_SPLIT_STREAM_K ? 1 : 2);
+}
+
 static void set_input_values(const nvfp4_problem *problem, const nv4_tiling *tiling, const nv4_step *step,
                              const extents *all, nv4_values *values)
 {
     const nv4_product *product = &step->product;
-    nv4_operand input = nv4_product_input(problem, step, problem->tokens);
+    nv4_operand input = step->operands.input;
     bool routed = problem->op == NV4_OP_MOE && !product->is_down && !product->staged;
     int64_t batches_per_input = input.strides.batch == 0 ? NV4_MAX_BATCHES + 1 : 1;
     if (input.scale_strides.batch != 0)
@@ -137,13 +145,13 @@ static void set_input_values(const nvfp4_problem *problem, const nv4_tiling *til
 static void set_output_values(const nvfp4_problem *problem, const nv4_step *step, const extents *all,
                               nv4_values *values)
 {
-    nv4_operand output = nv4_product_output(problem, step, problem->tokens);
+    nv4_operand output = step->operands.output;
     nvfp4_activation activation = step->product.is_down ? NVFP4_ACTIVATION_NONE : problem->activation;
     nv4_set_word(values, "output_type", nv4_type_name(output.type));
     nv4_set_word(values, "activation", nv4_activation_name(activation));
     nv4_set_number(values, "has_bias", problem->has_bias);
     nv4_set_number(values, "segments", problem->segment_count);
-    nv4_set_number(values, "decode_exponent", (problem->input_type == NVFP4_TYPE_FP4 ? 2 : 1) * DECODE_EXPONENT);
+    nv4_set_number(values, "decode_exponent", (problem->input_type == NVFP4_TYPE_FP4 ? 2 : 1) * NV4_DECODE_EXPONENT);
     nv4_set_number(values, "output_row_stride", output.strides.row);
     nv4_set_number(values, "store_bytes",
                    copy_unit(output.alignment, output.strides, all->row_bits * nv4_type_bits(output.type) / 8, 16));
@@ -206,6 +214,9 @@ void nv4_add_product(nv4_recipe *recipe, const nv4_step *step)
     set_tiling_values(tiling, geometry, &kernel->values);
     set_schedule_values(problem, tiling, step, &all, &kernel->values);
     set_weight_values(problem, step, &all, &kernel->values);
+    /* Only Hopper has run the cache policy, which its assembler is known to get wrong in one form. */
+    nv4_set_number(&kernel->values, "reads_weights_once",
+                   recipe->target.arch == 90 && reads_weights_once(problem, tiling, &step->product));
     set_input_values(problem, tiling, step, &all, &kernel->values);
     set_output_values(problem, step, &all, &kernel->values);
     set_offsets(&kernel->values);
