@@ -105,7 +105,7 @@ nvfp4_status nvfp4_run_dual(const nvfp4_plan *plan, const nvfp4_dual_args *args,
 
 /* The caller's array has the stride of the caller's struct, which its first element states. */
 static nvfp4_status read_group(const nvfp4_problem *problem, const nvfp4_group_args *groups, int index,
-                               nvfp4_group_args *group)
+                               nvfp4_group_args *group, nv4_call *call)
 {
     const nvfp4_group_args *args = (const void *)((const char *)groups + (size_t)index * groups->size);
     if (args->size != groups->size)
@@ -123,11 +123,15 @@ static nvfp4_status read_group(const nvfp4_problem *problem, const nvfp4_group_a
                         most);
     if (group->m == 0)
         return NVFP4_OK;
-    const nv4_call call = {
-        .weights = {group->weights, group->weight_scales, NULL, {group->weight_global_scale}},
-        INPUT_AND_OUTPUT(group),
-    };
-    return check_product(problem, &weight_names, &call);
+    call->weights.values = group->weights;
+    call->weights.scales = group->weight_scales;
+    call->weights.global_scale[0] = group->weight_global_scale;
+    call->input = group->input;
+    call->input_scales = group->input_scales;
+    call->input_global_scale = group->input_global_scale;
+    call->output = group->output;
+    NV4_TRY(nv4_check_weights(problem, &weight_names, &call->weights));
+    return nv4_check_input_and_output(problem, call);
 }
 
 nvfp4_status nvfp4_run_grouped(const nvfp4_plan *plan, const nvfp4_grouped_args *args, nvfp4_stream stream)
@@ -142,8 +146,9 @@ nvfp4_status nvfp4_run_grouped(const nvfp4_plan *plan, const nvfp4_grouped_args 
 
     nvfp4_group_args groups[NVFP4_MAX_GROUPS];
     nv4_call call = {.groups = groups, .workspace = args->workspace};
+    nv4_call checked = {0}; /* one for all groups: clearing it costs more than the checks */
     for (int i = 0; i < plan->problem.group_count; i++) {
-        nvfp4_status status = read_group(&plan->problem, args->groups, i, &groups[i]);
+        nvfp4_status status = read_group(&plan->problem, args->groups, i, &groups[i], &checked);
         if (status != NVFP4_OK)
             return nv4_fail(status, "groups[%d]: %s", i, nvfp4_last_error());
         call.tokens += groups[i].m;
