@@ -66,7 +66,7 @@ PLANT(wrong_swizzle_of_weights, GEMM, "family=tiled", "xor.b32 placed,", "or.b32
 PLANT(wrong_swizzle_in_a_descriptor, GEMM, "family=wgmma", "descriptor_top, 1073741888", "descriptor_top, 2147483712",
       WRONG_SUM)
 PLANT(dropped_block_barrier, "gemv:m=9,k=4096", "family=gemv,threads_per_row=128", "bar.sync", "//", "shared memory")
-PLANT(dropped_barrier_after_init, GEMM, "family=few-token", "bar.sync 0", "//", "shared memory")
+PLANT(dropped_barrier_after_init, GEMM, "family=few-token", "barrier.sync 0", "mov.u32 ring_phase, 0", "shared memory")
 PLANT(dropped_mbarrier_wait, GEMM, "family=tiled", "@!ready bra", "//", "shared")
 PLANT(dropped_arrival, "gemm:m=24,n=100,k=8192,input=fp16", "family=tiled", "mbarrier.arrive.shared.b64 _,",
       "mov.u32 ring_phase, ring_phase; //", "deadlock")
