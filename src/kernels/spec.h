@@ -25,6 +25,12 @@ static inline nv4_kernel_spec *nv4_add_kernel(nv4_recipe *recipe, const char *na
     return kernel;
 }
 
+/* The needs for registers are measured there. Other targets' code takes more. */
+static inline bool nv4_is_hopper(const nv4_target *target)
+{
+    return target->arch == 90 && target->features == 90;
+}
+
 /* What every row of every batch is aligned to. */
 static inline int nv4_row_alignment(int pointer_alignment, nv4_strides strides)
 {

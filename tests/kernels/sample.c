@@ -1,9 +1,16 @@
 /* A few small cases of each family, in one plain process, for compute-sanitizer.
  * Usage: nvfp4-sample [FAMILY...] */
+#include "base/arith.h"
 #include "spread.h"
 
 #include <stdio.h>
 #include <string.h>
+
+/* Both ways through an MoE layer, which a spread may miss: slot by slot, and sorted. */
+static const char *const layers[] = {
+    "moe:tokens=2,hidden=144,inter=272,experts=128,topk=5",
+    "moe:tokens=70,hidden=256,inter=128,experts=6,topk=3",
+};
 
 int main(int argc, char **argv)
 {
@@ -21,6 +28,9 @@ int main(int argc, char **argv)
             nv4_batch_add_spread(&batch, setting, &coverage,
                                  (nv4_spread){.state = (uint64_t)(index << 8 | at), .work = 2e6, .rounds = 1}, false);
     }
+    if (argc == 1)
+        for (int i = 0; i < NV4_COUNT(layers); i++)
+            nv4_batch_add_families(&batch, (nv4_case){.problem = layers[i], .data.routing = NV4_ROUTING_HOSTILE});
     if (batch.count == 0) {
         fprintf(stderr, "nvfp4-sample: no such family runs on this device\n");
         return 2;

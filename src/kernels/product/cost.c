@@ -4,6 +4,9 @@
 
 #include <math.h>
 
+/* A guess, large enough to keep an untuned plan away from such variants. */
+static const double SPILL_SLOWDOWN = 1.5;
+
 /* A product's work, averaged over its groups. */
 typedef struct work {
     double tiles, shared_tiles, steps, width, widest, weight_bytes, input_bytes;
@@ -166,6 +169,8 @@ static double product_us(const nvfp4_problem *problem, const nv4_target *target,
     double step_us =
         geometry.slices * compute_us(target, tiling, product, &geometry, on_sm.width,
                                      on_sm.together * geometry.consumer_warps, problem->input_type == NVFP4_TYPE_BF16);
+    if (geometry.may_spill)
+        step_us *= SPILL_SLOWDOWN;
     double wait_us = (nv4_fit->latency / on_sm.together + step_us * nv4_fit->held_stage) / tiling->stages;
     double paced_us = nv4_soft_max(step_us, copy_us(tiling, product, &geometry, &on_sm), nv4_fit->sharpness);
     paced_us = nv4_soft_max(paced_us, wait_us, nv4_fit->sharpness);

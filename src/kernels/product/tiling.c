@@ -125,7 +125,7 @@ static void count_registers(const nv4_product *product, const nv4_tiling *tiling
     if (!tiling->wgmma) {
         int input = product->fp4_input ? tiling->tokens : tiling->tokens / 4;
         int schedule = is_ragged(product) || tiling->split == NV4_SPLIT_STREAM_K ? 8 : 0;
-        int off_hopper = target->arch == 90 && target->features == 90 ? 0 : 24;
+        int off_hopper = nv4_is_hopper(target) ? 0 : 24;
         geometry->registers = 30 + sums + 20 * tiling->row_blocks + input + schedule + off_hopper;
     }
     if (tiling->reshape)
@@ -140,6 +140,8 @@ static void count_registers(const nv4_product *product, const nv4_tiling *tiling
     }
     if (geometry->registers > available || geometry->shared_bytes > target->block_shared)
         return;
+    geometry->may_spill =
+        tiling->k_warps * tiling->row_blocks >= 32 || (!nv4_is_hopper(target) && geometry->registers + 8 > available);
     int most = MAX_BLOCKS_PER_SM;
     bool more_fit = most * (geometry->shared_bytes + RESERVED_SHARED) <= target->sm_shared &&
                     most * geometry->threads <= target->sm_threads &&

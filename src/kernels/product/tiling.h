@@ -55,6 +55,7 @@ struct nv4_geometry {
     int reduce_at, barriers_at, shared_bytes;
     int registers;          /* that a consumer needs */
     int consumer_registers; /* 0, or what setmaxnreg gives it */
+    bool may_spill;         /* it fits narrowly, or adds up very many warps' sums at once */
     int blocks_per_sm;      /* 0: it does not fit */
 };
 

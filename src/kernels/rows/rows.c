@@ -46,15 +46,35 @@ int64_t nv4_rows_tiles(const nv4_rows *rows)
     return nv4_ceil_div(rows->swizzled ? nv4_round_up(rows->rows, 128) : rows->rows, rows->tile / (1 + rows->gated));
 }
 
-/* Enough for every load of a pass to be in flight, and few enough to leave many warps on an SM. */
-static int resident_blocks(const nv4_rows *rows, const nv4_target *target)
+/* Enough for every load of a pass of `steps` to be in flight. */
+static int registers_for(const nv4_rows *rows, int steps)
 {
     int held = rows->rows_per_thread;
-    int registers = rows->fp4_input ? 24 + 5 * rows->unroll * (held + 1) + 5 * held
-                                    : 20 + rows->unroll * (5 * held + 16) + 2 * held;
+    if (rows->fp4_input)
+        return 24 + 5 * steps * (held + 1) + 5 * held;
+    return 20 + steps * (5 * held + 16) + 2 * held + (rows->gated || rows->swizzled ? 8 : 0);
+}
+
+static int blocks_that_fit(const nv4_rows *rows, const nv4_target *target, int registers)
+{
+    if (!rows->fp4_input && !nv4_is_hopper(target))
+        registers += 16;
     int warps = 4 * (NV4_SM_REGISTERS / 4 / NV4_WARP / (int)nv4_round_up(registers, 8));
     int threads = (int)nv4_min((int64_t)warps * NV4_WARP, target->sm_threads);
     return (int)nv4_min(threads / nv4_rows_threads(rows), 16);
+}
+
+/* The kernel's launch bound. */
+static int resident_blocks(const nv4_rows *rows, const nv4_target *target)
+{
+    return blocks_that_fit(rows, target, registers_for(rows, rows->unroll));
+}
+
+/* Under a bound that is far too loose, the assembler takes fewer registers than under a tight one. */
+static int likely_blocks(const nv4_rows *rows, const nv4_target *target, int steps)
+{
+    return steps < rows->unroll ? blocks_that_fit(rows, target, registers_for(rows, steps) - 8)
+                                : resident_blocks(rows, target);
 }
 
 const char *nv4_rows_check(const nv4_rows *rows, const nv4_target *target)
@@ -89,7 +109,7 @@ double nv4_rows_estimate_us(const nv4_rows *rows, const nv4_target *target)
     double instructions = (rows->fp4_input ? nv4_fit->gemv_prologue : nv4_fit->half_prologue) +
                           nv4_fit->gemv_row_prologue * held + steps * step +
                           (rows->threads_per_row > NV4_WARP ? nv4_fit->gemv_barrier : 0);
-    double resident = resident_blocks(rows, target), blocks_per_sm = ceil(blocks / target->sm_count);
+    double resident = likely_blocks(rows, target, (int)steps), blocks_per_sm = ceil(blocks / target->sm_count);
     /* A block loads and then computes, so only other blocks keep its SM reading. */
     read_us *= 1 + nv4_fit->gemv_lone_block / (resident * resident);
     double issue_us = blocks_per_sm * warps * instructions * nv4_fit->gemv_instruction / 1e4;
