@@ -156,10 +156,61 @@ static nvfp4_status start(const nv4_program *program, CUstream stream, stream_la
     return NVFP4_OK;
 }
 
+/* The host's work costs several times more between two launches than before them all. So a call of
+ * many small launches works out all of their parameters first. */
+enum { FEWEST_QUEUED = 3, MAX_QUEUED_BYTES = 1024 };
+
+typedef struct launch_queue {
+    int count;
+    nv4_launch launches[NV4_MAX_KERNELS];
+    _Alignas(128) unsigned char params[NV4_MAX_KERNELS][MAX_QUEUED_BYTES];
+} launch_queue;
+
+typedef struct queueing_launcher {
+    stream_launcher direct;
+    launch_queue *queue;
+} queueing_launcher;
+
+static nvfp4_status queue_launch(const nv4_launcher *self, const nv4_launch *launch)
+{
+    const queueing_launcher *launcher = (const queueing_launcher *)self;
+    launch_queue *queue = launcher->queue;
+    if (queue->count == NV4_MAX_KERNELS)
+        return nv4_fail(NVFP4_ERROR_INTERNAL, "a call has more than %d launches", NV4_MAX_KERNELS);
+    size_t bytes = (size_t)launcher->direct.program->recipe.kernels[launch->kernel].param_bytes;
+    nv4_launch *queued = &queue->launches[queue->count];
+    *queued = *launch;
+    queued->params = memcpy(queue->params[queue->count++], launch->params, bytes);
+    return NVFP4_OK;
+}
+
+static bool is_worth_queueing(const nv4_recipe *recipe)
+{
+    bool worth = recipe->kernel_count >= FEWEST_QUEUED;
+    for (int i = 0; worth && i < recipe->kernel_count; i++)
+        worth = recipe->kernels[i].param_bytes <= MAX_QUEUED_BYTES;
+    return worth;
+}
+
+static nvfp4_status run_queued(const stream_launcher *direct, const nv4_call *call)
+{
+    const nv4_recipe *recipe = &direct->program->recipe;
+    launch_queue queue;
+    queue.count = 0;
+    queueing_launcher launcher = {*direct, &queue};
+    launcher.direct.base.launch = queue_launch;
+    NV4_TRY(recipe->variant.family->run(recipe, call, &launcher.direct.base));
+    for (int i = 0; i < queue.count; i++)
+        NV4_TRY(launch_kernel(&direct->base, &queue.launches[i]));
+    return NVFP4_OK;
+}
+
 nvfp4_status nv4_program_run(const nv4_program *program, const nv4_call *call, nvfp4_stream stream)
 {
     stream_launcher launcher;
     NV4_TRY(start(program, stream, &launcher));
+    if (is_worth_queueing(&program->recipe))
+        return run_queued(&launcher, call);
     return program->recipe.variant.family->run(&program->recipe, call, &launcher.base);
 }
 
