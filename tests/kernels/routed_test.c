@@ -140,8 +140,8 @@ Test(routed, offsets_past_4_gib)
     const char *const strided[] = {
         "gemv:m=6,k=64,l=2,weight_row_stride=1073741824,weight_batch_stride=64,output_batch_stride=4294967312",
         "gemv:m=6,k=64,l=2,weight_batch_stride=4294967312,weight_scale_batch_stride=4294967312",
-        "gemv:m=8,k=64,l=2,input=bf16,weight_row_stride=1073741824,weight_batch_stride=64,input_batch_stride="
-        "4294967312",
+        "gemv:m=8,k=64,input=bf16,weight_row_stride=1073741824",
+        "gemv:m=8,k=64,l=2,input=bf16,input_batch_stride=4294967312,weight_batch_stride=4294967312",
         "gemv:m=6,k=64,l=2,input_batch_stride=4294967312,input_scale_batch_stride=4294967312",
         "gemm:m=6,n=6,k=64,input=bf16,input_row_stride=1073741824,output_row_stride=1073741824",
         "gemm:m=6,n=6,k=64,weight_scale_row_stride=1073741824,input_scale_row_stride=1073741824",
