@@ -27,12 +27,6 @@ static const char *takes(const nvfp4_problem *problem, const nv4_target *target)
     return NULL;
 }
 
-static const char *check(const nvfp4_problem *problem, const nv4_target *target, const int *knob)
-{
-    nv4_rows rows = nv4_rows_of(problem, knob);
-    return nv4_rows_check(&rows, target);
-}
-
 static double estimate_us(const nvfp4_problem *problem, const nv4_target *target, const int *knob)
 {
     nv4_rows rows = nv4_rows_of(problem, knob);
@@ -92,7 +86,7 @@ const nv4_family nv4_gemv_family = {
     .knobs = knobs,
     .knob_count = NV4_COUNT(knobs),
     .takes = takes,
-    .check = check,
+    .check = nv4_rows_check,
     .estimate_us = estimate_us,
     .prepare = prepare,
     .run = run,

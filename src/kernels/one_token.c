@@ -6,7 +6,7 @@
 #include "kernels/rows/rows.h"
 
 enum { UP, DOWN };
-enum { HALF_BYTES = 2, INTERMEDIATE_AT = NV4_COUNTER_BYTES };
+enum { INTERMEDIATE_AT = NV4_COUNTER_BYTES };
 
 static const nv4_knob knobs[] = {
     NV4_KNOB("tile", 2, 4, 8, 16, 32, 64),
@@ -57,12 +57,6 @@ static const char *takes(const nvfp4_problem *problem, const nv4_target *target)
     if (problem->input_type == NVFP4_TYPE_FP4)
         return "it takes only a 16-bit input";
     return NULL;
-}
-
-static const char *check(const nvfp4_problem *problem, const nv4_target *target, const int *knob)
-{
-    nv4_rows rows = nv4_rows_of(problem, knob);
-    return nv4_rows_check(&rows, target);
 }
 
 static double estimate_us(const nvfp4_problem *problem, const nv4_target *target, const int *knob)
@@ -146,7 +140,7 @@ static void prepare(nv4_recipe *recipe)
         return;
     }
 
-    int64_t slot_bytes = problem->rows * HALF_BYTES;
+    int64_t slot_bytes = problem->rows * NV4_HALF_BYTES;
     recipe->workspace_bytes =
         INTERMEDIATE_AT + (size_t)nv4_round_up(rows.batches * slot_bytes, NV4_WORKSPACE_ALIGNMENT);
     describe(recipe, &rows, (activations){problem->alignment, layout.input.row, slot_bytes, problem->input_type},
@@ -194,7 +188,7 @@ const nv4_family nv4_one_token_family = {
     .knobs = knobs,
     .knob_count = NV4_COUNT(knobs),
     .takes = takes,
-    .check = check,
+    .check = nv4_rows_check,
     .estimate_us = estimate_us,
     .prepare = prepare,
     .run = run,

@@ -1,11 +1,10 @@
 /* The gemv family's kernel, with its dot product in fp16 after Blackwell's conversion from e2m1. */
 #include "kernels/blackwell/native.h"
 #include "kernels/families.h"
+#include "kernels/rows/rows.h"
 
-enum { TILE, THREADS_PER_ROW, ROWS_PER_THREAD, UNROLL };
 enum { MAX_THREADS = 256, MAX_LOADS_IN_FLIGHT = 8 };
 
-/* In the gemv family's order, since its functions read them. */
 static const nv4_knob knobs[] = {
     NV4_KNOB("tile", 2, 4, 8, 16),
     NV4_KNOB("threads_per_row", 16, 32, 64, 128, 224),
@@ -21,11 +20,11 @@ static const char *takes(const nvfp4_problem *problem, const nv4_target *target)
 
 static const char *check(const nvfp4_problem *problem, const nv4_target *target, const int *knob)
 {
-    if (knob[TILE] / knob[ROWS_PER_THREAD] * knob[THREADS_PER_ROW] > MAX_THREADS)
+    if (knob[NV4_ROWS_TILE] / knob[NV4_ROWS_PER_THREAD] * knob[NV4_ROWS_THREADS_PER_ROW] > MAX_THREADS)
         return "tile / rows_per_thread * threads_per_row must be at most 256";
-    if (knob[ROWS_PER_THREAD] * knob[UNROLL] > MAX_LOADS_IN_FLIGHT)
+    if (knob[NV4_ROWS_PER_THREAD] * knob[NV4_ROWS_UNROLL] > MAX_LOADS_IN_FLIGHT)
         return "rows_per_thread * unroll must be at most 8";
-    return nv4_gemv_family.check(problem, target, knob);
+    return nv4_rows_check(problem, target, knob);
 }
 
 static double estimate_us(const nvfp4_problem *problem, const nv4_target *target, const int *knob)

@@ -3,7 +3,7 @@
 
 #include <string.h>
 
-enum { HALF_BYTES = 2, TMA_SLAB = 64 };
+enum { TMA_SLAB = 64 };
 
 static const nvfp4_global_scale unscaled = {.value = 1};
 
@@ -136,16 +136,16 @@ static nv4_division divide(const nv4_recipe *recipe, const nv4_step *step, const
 static nvfp4_status encode_input(const nv4_step *step, const void *base, const nv4_operand *input, int64_t tokens,
                                  const nv4_launcher *launcher, nv4_product_params *params)
 {
-    int64_t k = step->product.staged ? step->staged_pitch / HALF_BYTES : step->product.k;
+    int64_t k = step->product.staged ? step->staged_pitch / NV4_HALF_BYTES : step->product.k;
     bool batched = input->strides.batch != 0;
     nv4_tensor_view view = {
         .base = base,
-        .element_bytes = HALF_BYTES,
+        .element_bytes = NV4_HALF_BYTES,
         .rank = 3,
         .sizes = {(uint64_t)k, (uint64_t)tokens, batched ? (uint64_t)step->product.batches : 1},
         .strides = {(uint64_t)input->strides.row, (uint64_t)(batched ? input->strides.batch : input->strides.row)},
         .box = {TMA_SLAB, (uint32_t)step->geometry.width_step, 1},
-        .swizzle_bytes = TMA_SLAB * HALF_BYTES,
+        .swizzle_bytes = TMA_SLAB * NV4_HALF_BYTES,
     };
     return launcher->encode(launcher, &view, &params->input_map);
 }

@@ -1,14 +1,12 @@
 /* The types and strides of the activations that a step reads and writes. */
 #include "kernels/product/launches.h"
 
-enum { HALF_BYTES = 2 };
-
 static nv4_operand source_of(const nvfp4_problem *problem, const nv4_step *step, int64_t tokens)
 {
     nv4_operand input = {.type = problem->input_type, .alignment = problem->alignment};
     if (step->product.is_down) {
         input.alignment = 16;
-        input.strides.row = step->product.k * HALF_BYTES;
+        input.strides.row = step->product.k * NV4_HALF_BYTES;
     } else if (step->product.schedule != NV4_LIST) {
         nv4_layout layout = nv4_problem_layout(problem, tokens);
         input.strides = layout.input;
@@ -36,7 +34,7 @@ static nv4_operand output_of(const nvfp4_problem *problem, const nv4_step *step,
 {
     nv4_operand output = {.type = problem->output_type, .alignment = problem->output_alignment};
     if (problem->op == NV4_OP_MOE) {
-        int64_t row = step->product.rows * HALF_BYTES;
+        int64_t row = step->product.rows * NV4_HALF_BYTES;
         output = (nv4_operand){.type = problem->input_type, .alignment = 16, .strides = {row, row}};
     } else if (step->product.schedule != NV4_LIST) {
         output.strides = nv4_problem_layout(problem, tokens).output;

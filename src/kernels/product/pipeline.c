@@ -4,8 +4,6 @@
 
 _Static_assert(sizeof(nv4_pipeline) <= sizeof((nv4_recipe *)0)->state, "a pipeline must fit in a recipe");
 
-enum { HALF_BYTES = 2 };
-
 const char *nv4_pipeline_takes(const nvfp4_problem *problem, const nv4_target *target)
 {
     (void)target;
@@ -79,8 +77,8 @@ static size_t lay_out_workspace(const nvfp4_problem *problem, const nv4_target *
     if (problem->op == NV4_OP_MOE) {
         pipeline->row_tokens_at = reserve(&end, sorted ? rows * (int64_t)sizeof(uint32_t) : 0);
         pipeline->slot_rows_at = reserve(&end, sorted ? rows * (int64_t)sizeof(uint32_t) : 0);
-        pipeline->intermediate_at = reserve(&end, rows * problem->rows * HALF_BYTES);
-        pipeline->expert_outputs_at = reserve(&end, rows * problem->k * HALF_BYTES);
+        pipeline->intermediate_at = reserve(&end, rows * problem->rows * NV4_HALF_BYTES);
+        pipeline->expert_outputs_at = reserve(&end, rows * problem->k * NV4_HALF_BYTES);
     }
     return end == NV4_COUNTER_BYTES ? 0 : end;
 }
@@ -97,7 +95,8 @@ void nv4_pipeline_prepare(nv4_recipe *recipe, const nv4_tiling *tiling)
         step->product = products[i];
         step->geometry = nv4_geometry_of(&products[i], tiling, &recipe->target);
         if (products[i].staged)
-            step->staged_pitch = nv4_round_up(products[i].k, (int64_t)NV4_SLICE * step->geometry.slices) * HALF_BYTES;
+            step->staged_pitch =
+                nv4_round_up(products[i].k, (int64_t)NV4_SLICE * step->geometry.slices) * NV4_HALF_BYTES;
         step->operands = nv4_operands_of(problem, step, problem->tokens);
     }
     recipe->workspace_bytes = lay_out_workspace(problem, &recipe->target, pipeline);

@@ -4,7 +4,7 @@
 
 #include <math.h>
 
-enum { MAX_LOADS_IN_FLIGHT = 16 };
+enum { MAX_THREADS = 512, MAX_LOADS_IN_FLIGHT = 16 };
 
 int nv4_rows_chunk_blocks(const nvfp4_problem *problem, int64_t k, nv4_strides weights)
 {
@@ -35,7 +35,7 @@ nv4_rows nv4_rows_of(const nvfp4_problem *problem, const int *knobs)
     return rows;
 }
 
-int nv4_rows_threads(const nv4_rows *rows)
+static int thread_count(const nv4_rows *rows)
 {
     return (int)nv4_round_up((int64_t)rows->groups * rows->threads_per_row, NV4_WARP);
 }
@@ -61,7 +61,7 @@ static int blocks_that_fit(const nv4_rows *rows, const nv4_target *target, int r
         registers += 16;
     int warps = 4 * (NV4_SM_REGISTERS / 4 / NV4_WARP / (int)nv4_round_up(registers, 8));
     int threads = (int)nv4_min((int64_t)warps * NV4_WARP, target->sm_threads);
-    return (int)nv4_min(threads / nv4_rows_threads(rows), 16);
+    return (int)nv4_min(threads / thread_count(rows), 16);
 }
 
 /* The kernel's launch bound. */
@@ -77,14 +77,15 @@ static int likely_blocks(const nv4_rows *rows, const nv4_target *target, int ste
                                 : resident_blocks(rows, target);
 }
 
-const char *nv4_rows_check(const nv4_rows *rows, const nv4_target *target)
+const char *nv4_rows_check(const nvfp4_problem *problem, const nv4_target *target, const int *knobs)
 {
-    int threads = rows->groups * rows->threads_per_row;
-    if (rows->rows_per_thread > rows->tile || rows->rows_per_thread > rows->threads_per_row)
+    nv4_rows rows = nv4_rows_of(problem, knobs);
+    int threads = rows.groups * rows.threads_per_row;
+    if (rows.rows_per_thread > rows.tile || rows.rows_per_thread > rows.threads_per_row)
         return "rows_per_thread must not exceed tile or threads_per_row";
-    if (threads % NV4_WARP != 0 || threads > NV4_ROWS_MAX_THREADS)
+    if (threads % NV4_WARP != 0 || threads > MAX_THREADS)
         return "a block has tile / rows_per_thread * threads_per_row threads, which must be 32, 64, 96 ... 512";
-    if (rows->rows_per_thread * rows->unroll > MAX_LOADS_IN_FLIGHT || resident_blocks(rows, target) == 0)
+    if (rows.rows_per_thread * rows.unroll > MAX_LOADS_IN_FLIGHT || resident_blocks(&rows, target) == 0)
         return "rows_per_thread * unroll must be at most 16, and the block's loads must fit in its registers";
     return NULL;
 }
@@ -97,7 +98,7 @@ double nv4_rows_estimate_us(const nv4_rows *rows, const nv4_target *target)
     double passes = ceil(steps / rows->unroll);
     double blocks = (double)(nv4_rows_tiles(rows) * rows->batches);
     double held = rows->rows_per_thread;
-    double warps = (double)nv4_rows_threads(rows) / NV4_WARP;
+    double warps = (double)thread_count(rows) / NV4_WARP;
 
     double read_us = blocks * rows->groups * held * chunks * 18 / target->bytes_per_us;
     double input_reads = rows->fp4_input ? nv4_fit->gemv_input_reads : nv4_fit->half_input_reads;
@@ -126,7 +127,7 @@ double nv4_rows_estimate_us(const nv4_rows *rows, const nv4_target *target)
 void nv4_rows_describe(const nv4_rows *rows, const nvfp4_problem *problem, const nv4_target *target,
                        nv4_kernel_spec *kernel)
 {
-    kernel->threads = nv4_rows_threads(rows);
+    kernel->threads = thread_count(rows);
     kernel->min_blocks = resident_blocks(rows, target);
 
     nv4_values *values = &kernel->values;
