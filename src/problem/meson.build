@@ -1,1 +1,1 @@
-library_sources += files('keys.c', 'layout.c', 'problem.c', 'spelling.c')
+library_sources += files('buckets.c', 'keys.c', 'layout.c', 'problem.c', 'spelling.c')
