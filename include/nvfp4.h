@@ -71,7 +71,8 @@ typedef enum nvfp4_type {
     NVFP4_TYPE_BF16 = 2,
     NVFP4_TYPE_FP32 = 3,
     NVFP4_TYPE_INT32 = 4,
-    NVFP4_TYPE_INT64 = 5
+    NVFP4_TYPE_INT64 = 5,
+    NVFP4_TYPE_E4M3 = 6 /* of block scales */
 } nvfp4_type;
 
 typedef enum nvfp4_scale_layout {
@@ -84,7 +85,11 @@ typedef enum nvfp4_activation {
     NVFP4_ACTIVATION_SILU = 1,
     NVFP4_ACTIVATION_GELU_TANH = 2,
     NVFP4_ACTIVATION_RELU2 = 3,
-    NVFP4_ACTIVATION_SILU_CLAMP = 4 /* gate at most clamp_limit, up within +-clamp_limit */
+    NVFP4_ACTIVATION_SILU_CLAMP = 4, /* gate at most clamp_limit, up within +-clamp_limit */
+    NVFP4_ACTIVATION_GELU = 5,       /* the exact one, with erf */
+    /* These two need a gate, and hold up within +-clamp_limit. */
+    NVFP4_ACTIVATION_SWIGLU_OAI = 6, /* g sigmoid(alpha g) (up + 1), where g is the gate, at most clamp_limit */
+    NVFP4_ACTIVATION_SWIGLUSTEP = 7  /* min(silu(gate), clamp_limit) up */
 } nvfp4_activation;
 
 /* An operand's fp32 factor; 1 after init. A plain value: this struct will never change. */
@@ -222,6 +227,95 @@ NVFP4_API nvfp4_status nvfp4_plan_get_choice(const nvfp4_plan *plan, int32_t cho
 NVFP4_API nvfp4_status nvfp4_plan_get_ptx(const nvfp4_plan *plan, int32_t choice, int32_t kernel, char *text,
                                           size_t capacity, size_t *length);
 
+/* ---- Any plan, with operands by name: for bindings ------------------------------------------- */
+
+/* As a run's m: the M that the plan was made for. A plan for a range has no such default. */
+#define NVFP4_PLANNED_M (-1)
+
+/* Each is the field of that name in the *_args structs below. Later releases add more. */
+typedef enum nvfp4_operand_name {
+    NVFP4_OPERAND_END = 0,
+    NVFP4_OPERAND_M = 1,
+    NVFP4_OPERAND_TOKENS = 2,
+    NVFP4_OPERAND_WORKSPACE = 3,
+    NVFP4_OPERAND_INPUT = 4,
+    NVFP4_OPERAND_INPUT_SCALES = 5,
+    NVFP4_OPERAND_INPUT_GLOBAL_SCALE = 6,
+    NVFP4_OPERAND_OUTPUT = 7,
+    NVFP4_OPERAND_OUTPUT_SCALES = 8,
+    NVFP4_OPERAND_OUTPUT_GLOBAL_SCALE = 9,
+    NVFP4_OPERAND_WEIGHTS = 10,
+    NVFP4_OPERAND_WEIGHT_SCALES = 11,
+    NVFP4_OPERAND_WEIGHT_GLOBAL_SCALE = 12,
+    NVFP4_OPERAND_BIAS = 13,
+    NVFP4_OPERAND_GATE_WEIGHTS = 14,
+    NVFP4_OPERAND_GATE_SCALES = 15,
+    NVFP4_OPERAND_GATE_GLOBAL_SCALE = 16,
+    NVFP4_OPERAND_GATE_BIAS = 17,
+    NVFP4_OPERAND_UP_WEIGHTS = 18,
+    NVFP4_OPERAND_UP_SCALES = 19,
+    NVFP4_OPERAND_UP_GLOBAL_SCALE = 20,
+    NVFP4_OPERAND_UP_BIAS = 21,
+    NVFP4_OPERAND_DOWN_WEIGHTS = 22,
+    NVFP4_OPERAND_DOWN_SCALES = 23,
+    NVFP4_OPERAND_DOWN_GLOBAL_SCALE = 24,
+    NVFP4_OPERAND_DOWN_BIAS = 25,
+    NVFP4_OPERAND_OFFSETS = 26,
+    NVFP4_OPERAND_IDS = 27,
+    NVFP4_OPERAND_ROUTE_WEIGHTS = 28,
+    NVFP4_OPERAND_EXPERT_MAP = 29,
+    NVFP4_OPERAND_CLAMP_LIMIT = 30,
+    NVFP4_OPERAND_ALPHA = 31
+} nvfp4_operand_name;
+
+typedef enum nvfp4_operand_kind {
+    NVFP4_KIND_TENSOR = 0,       /* device and size */
+    NVFP4_KIND_GLOBAL_SCALE = 1, /* device and size, or else value; and reciprocal */
+    NVFP4_KIND_NUMBER = 2        /* value */
+} nvfp4_operand_kind;
+
+/* One argument of a run. A plain value: this struct will never change. Leave unused fields 0. */
+typedef struct nvfp4_operand {
+    nvfp4_operand_name name;
+    int32_t index; /* the group of a list, or the segment of a GEMM's weight_global_scale */
+    const void *device;
+    size_t size; /* the bytes at `device`; too few are refused. 0: not stated, which a workspace may not be */
+    double value;
+    int32_t reciprocal;
+    int32_t reserved;
+} nvfp4_operand;
+
+/* `operands` is a host array that ends with NVFP4_OPERAND_END, in any order. An operand that is left
+ * out is as its *_args struct's init leaves it, and the last of two with one name and index counts. */
+NVFP4_API nvfp4_status nvfp4_run(const nvfp4_plan *plan, const nvfp4_operand *operands, nvfp4_stream stream);
+
+/* What a problem takes under one name and index. A tensor is [batches, rows, columns] elements; a
+ * global scale on the device is [1, 1, columns]; a number has no extent. */
+typedef struct nvfp4_operand_info {
+    size_t size;
+    const char *text; /* its name as a field: "gate_weights". Static */
+    nvfp4_operand_name name;
+    int32_t index;
+    nvfp4_operand_kind kind;
+    nvfp4_type type;
+    int64_t batches, rows, columns;
+    int64_t batch_stride, row_stride; /* swizzled scales have no row stride, and give 0 */
+    size_t bytes;                     /* from its first byte to its last */
+    int32_t alignment;
+    int32_t has_tokens; /* nonzero: rows is the run's m or tokens */
+    int32_t is_swizzled;
+    int32_t is_written;
+} nvfp4_operand_info;
+
+NVFP4_API void nvfp4_operand_info_init_sized(nvfp4_operand_info *info, size_t size);
+#define nvfp4_operand_info_init(info) nvfp4_operand_info_init_sized(info, sizeof *(info))
+
+/* Every operand but the workspace, which is the plan's to size. These need no GPU. */
+NVFP4_API int32_t nvfp4_problem_operand_count(const nvfp4_problem *problem);
+/* For a run with m tokens, or NVFP4_PLANNED_M for the most. In a list, m is of the operand's group. */
+NVFP4_API nvfp4_status nvfp4_problem_get_operand(const nvfp4_problem *problem, int32_t operand, int64_t m,
+                                                 nvfp4_operand_info *info);
+
 /* ---- GEMV: output[M] = weights[M,K] input[K], for L batches ---------------------------------- */
 
 typedef struct nvfp4_gemv_desc {
@@ -261,9 +355,6 @@ NVFP4_API nvfp4_status nvfp4_plan_gemv(nvfp4_context *context, const nvfp4_gemv_
 NVFP4_API nvfp4_status nvfp4_run_gemv(const nvfp4_plan *plan, const nvfp4_gemv_args *args, nvfp4_stream stream);
 
 /* ---- GEMM: output[M,N] = act(input[M,K] weights[N,K]^T + bias), for L batches ---------------- */
-
-/* As a run's m: the M that the plan was made for. A plan for a range has no such default. */
-#define NVFP4_PLANNED_M (-1)
 
 typedef struct nvfp4_gemm_desc {
     size_t size;

@@ -198,7 +198,7 @@ static nvfp4_status compute_group(const nvfp4_problem *problem, const nv4_call *
 {
     const nvfp4_group_args *group = &call->groups[tile.part];
     nvfp4_problem gemm;
-    nv4_problem_group(problem, (int)tile.part, &gemm);
+    nv4_problem_part(problem, (int)tile.part, &gemm);
     nv4_call single = {.tokens = group->m,
                        .weights = {group->weights, group->weight_scales, NULL, {group->weight_global_scale}},
                        .input = group->input,

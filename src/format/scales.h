@@ -3,16 +3,16 @@
 #define NV4_FORMAT_SCALES_H
 
 #include "base/arith.h"
+#include "format/formats.h"
 
-#include <nvfp4.h>
-
-enum {
-    NV4_SCALE_BLOCK = 16, /* elements along K that share a scale */
-    NV4_SWIZZLE_ROWS = 128,
-    NV4_SWIZZLE_COLUMNS = 4,
-};
+enum { NV4_SWIZZLE_ROWS = 128, NV4_SWIZZLE_COLUMNS = 4 };
 
 /* `columns` is K / 16. */
+static inline int64_t nv4_swizzled_bytes(int64_t rows, int64_t columns)
+{
+    return nv4_round_up(rows, NV4_SWIZZLE_ROWS) * nv4_round_up(columns, NV4_SWIZZLE_COLUMNS);
+}
+
 static inline int64_t nv4_swizzled_offset(int64_t row, int64_t column, int64_t columns)
 {
     int64_t tile = row / NV4_SWIZZLE_ROWS * nv4_ceil_div(columns, NV4_SWIZZLE_COLUMNS) + column / NV4_SWIZZLE_COLUMNS;

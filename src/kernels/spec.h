@@ -7,7 +7,7 @@
 
 #include <stddef.h>
 
-enum { NV4_WARP = 32, NV4_SM_REGISTERS = 65536, NV4_MAX_THREAD_REGISTERS = 255, NV4_SCALE_BLOCK = 16 };
+enum { NV4_WARP = 32, NV4_SM_REGISTERS = 65536, NV4_MAX_THREAD_REGISTERS = 255 };
 enum { NV4_HALF_BYTES = 2 };
 
 #define NV4_KNOB(knob_name, ...)                                                                       \

@@ -113,6 +113,7 @@ static void shrink(nvfp4_problem *problem)
     problem->k = nv4_min(problem->k, MODEST);
     problem->batches = nv4_min(problem->batches, 1);
     problem->group_count = (int)nv4_min(problem->group_count, 1);
+    nv4_problem_lower(problem);
 }
 
 /* For a family with no legal variant. A combination that would not take a modest problem either

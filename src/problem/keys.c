@@ -6,10 +6,35 @@
 #include <stdio.h>
 #include <string.h>
 
-static const char *const op_names[] = {"gemv", "gemm", "dual", "grouped", "experts", "moe", "quantize", NULL};
-static const char *const type_names[] = {"fp4", "fp16", "bf16", "fp32", "int32", "int64", NULL};
-static const char *const layout_names[] = {"row_major", "swizzled", NULL};
-static const char *const activation_names[] = {"none", "silu", "gelu_tanh", "relu2", "silu_clamp", NULL};
+#define WORD_AT(value, ...) \
+    ((uint64_t)(value) < NV4_COUNT(((const char *[]){__VA_ARGS__})) ? (const char *[]){__VA_ARGS__}[value] : NULL)
+
+const char *nv4_op_name(nv4_op op)
+{
+    return WORD_AT(op, "gemv", "gemm", "dual", "grouped", "experts", "moe", "quantize");
+}
+
+static const char *layout_names(int64_t value)
+{
+    return WORD_AT(value, "row_major", "swizzled");
+}
+
+static const char *side_names(int64_t value)
+{
+    return WORD_AT(value, "output", "input");
+}
+
+static const char *type_names(int64_t value)
+{
+    const nv4_format *format = nv4_format_of((nvfp4_type)value);
+    return format ? format->name : NULL;
+}
+
+static const char *activation_names(int64_t value)
+{
+    const nv4_activation *activation = nv4_activation_of((nvfp4_activation)value);
+    return activation ? activation->name : NULL;
+}
 
 enum {
     GEMV = 1 << NV4_OP_GEMV,
@@ -28,7 +53,7 @@ enum {
     HALVES = 1 << NVFP4_TYPE_FP16 | 1 << NVFP4_TYPE_BF16,
     FP32 = 1 << NVFP4_TYPE_FP32,
     INTEGERS = 1 << NVFP4_TYPE_INT32 | 1 << NVFP4_TYPE_INT64,
-    ANY = 0xFF,
+    ANY = INT32_MAX,
 };
 
 #define FIELD(key_name, key_ops, key_kind, field) \
@@ -38,7 +63,7 @@ enum {
 #define TOKENS(name, ops) FIELD(name, ops, NV4_KEY_TOKENS, tokens), RANGE(0, NV4_MAX_TOKENS), .required = true
 #define GROUPS(name, field, from, to) FIELD(name, GROUPED, NV4_KEY_GROUPS, field), RANGE(from, to), .required = true
 #define WORD(name, ops, field, names, accepted) \
-    FIELD(name, ops, NV4_KEY_WORD, field), .words = (names), .accepted_words = (accepted)
+    FIELD(name, ops, NV4_KEY_WORD, field), .word = (names), .accepted_words = (accepted)
 #define ROW_STRIDE(name, ops, field) FIELD(name, ops, NV4_KEY_STRIDE, field), RANGE(0, NV4_MAX_ROW_STRIDE)
 #define BATCH_STRIDE(name, ops, field) FIELD(name, ops, NV4_KEY_STRIDE, field), RANGE(0, NV4_MAX_OPERAND_BYTES)
 
@@ -47,14 +72,14 @@ const nv4_key nv4_keys[] = {
     {SIZE("m", GEMV, rows, 1, NV4_MAX_ROWS)},
     {TOKENS("m", DENSE | EXPERTS | QUANTIZE)},
     {SIZE("n", DENSE | EXPERTS, rows, 1, NV4_MAX_ROWS)},
-    {SIZE("k", BATCHED | EXPERTS | QUANTIZE, k, 16, NV4_MAX_K)},
+    {SIZE("k", BATCHED | EXPERTS | QUANTIZE, k, NV4_SCALE_BLOCK, NV4_MAX_K)},
     {FIELD("l", BATCHED, NV4_KEY_SIZE, batches), RANGE(1, NV4_MAX_BATCHES)},
     {GROUPS("m", groups[0].tokens, 0, NV4_MAX_TOKENS)},
     {GROUPS("n", groups[0].rows, 1, NV4_MAX_ROWS)},
-    {GROUPS("k", groups[0].k, 16, NV4_MAX_K)},
+    {GROUPS("k", groups[0].k, NV4_SCALE_BLOCK, NV4_MAX_K)},
     {TOKENS("tokens", MOE)},
-    {SIZE("hidden", MOE, k, 16, NV4_MAX_K)},
-    {SIZE("inter", MOE, rows, 16, NV4_MAX_K)},
+    {SIZE("hidden", MOE, k, NV4_SCALE_BLOCK, NV4_MAX_K)},
+    {SIZE("inter", MOE, rows, NV4_SCALE_BLOCK, NV4_MAX_K)},
     {SIZE("experts", EXPERTS | MOE, experts, 1, NVFP4_MAX_EXPERTS)},
     {SIZE("topk", MOE, topk, 1, NVFP4_MAX_TOPK)},
 
@@ -67,7 +92,10 @@ const nv4_key nv4_keys[] = {
     {WORD("output_scales", QUANTIZE, input_scale_layout, layout_names, ANY)},
     {WORD("activation", DENSE | EXPERTS | MOE, activation, activation_names, ANY)},
     {FIELD("gated", EXPERTS | MOE, NV4_KEY_FLAG, gated)},
-    {FIELD("bias", DENSE, NV4_KEY_FLAG, has_bias)},
+    {FIELD("bias", DENSE | EXPERTS | MOE, NV4_KEY_FLAG, has_bias)},
+    {FIELD("interleaved", DUAL | EXPERTS | MOE, NV4_KEY_FLAG, interleaved)},
+    {FIELD("route_weights", MOE, NV4_KEY_FLAG, route_weights_on_input), .word = side_names, .accepted_words = ANY},
+    {FIELD("global_experts", MOE, NV4_KEY_SIZE, global_experts), RANGE(0, NV4_MAX_GLOBAL_EXPERTS)},
     {FIELD("segments", GEMM, NV4_KEY_SEGMENTS, segment_count), RANGE(1, NV4_MAX_ROWS)},
 
     {ROW_STRIDE("weight_row_stride", BATCHED, strides.weights.row)},
@@ -95,35 +123,6 @@ const nv4_key nv4_keys[] = {
 
 _Static_assert(NV4_COUNT(nv4_keys) <= NV4_MAX_KEYS, "the parser has a slot for each key");
 _Static_assert(sizeof(nvfp4_type) == sizeof(int), "enums are read and written as int");
-
-static const char *word_at(const char *const *words, int64_t value)
-{
-    for (int i = 0; words[i]; i++)
-        if (i == value)
-            return words[i];
-    return NULL;
-}
-
-static const char *name_at(const char *const *words, int64_t value)
-{
-    const char *word = word_at(words, value);
-    return word ? word : "unknown";
-}
-
-const char *nv4_op_name(nv4_op op)
-{
-    return name_at(op_names, op);
-}
-
-const char *nv4_type_name(nvfp4_type type)
-{
-    return name_at(type_names, type);
-}
-
-const char *nv4_activation_name(nvfp4_activation activation)
-{
-    return name_at(activation_names, activation);
-}
 
 const nv4_key *nv4_key_of_field(nv4_op op, size_t offset)
 {
@@ -160,15 +159,15 @@ void nv4_key_set(const nv4_key *key, nvfp4_problem *problem, int64_t value)
 nvfp4_status nv4_key_refuse_word(const nv4_key *key, const char *word, int length)
 {
     nv4_set_error("%s=%.*s is not accepted; use one of:", key->name, length, word);
-    for (int i = 0; key->words[i]; i++)
+    for (int i = 0; key->word(i); i++)
         if (key->accepted_words >> i & 1)
-            nv4_set_error("%s %s", nvfp4_last_error(), key->words[i]);
+            nv4_set_error("%s %s", nvfp4_last_error(), key->word(i));
     return NVFP4_ERROR_INVALID_ARGUMENT;
 }
 
 static nvfp4_status check_word(const nv4_key *key, int64_t value)
 {
-    const char *word = word_at(key->words, value);
+    const char *word = key->word(value);
     if (word && key->accepted_words >> value & 1)
         return NVFP4_OK;
     char number[24];
@@ -179,11 +178,11 @@ static nvfp4_status check_word(const nv4_key *key, int64_t value)
 
 static nvfp4_status check_size(const nv4_key *key, int64_t value)
 {
-    if (key->least == 16 && value > 0 && value <= key->most && value % 16 != 0)
+    if (key->least == NV4_SCALE_BLOCK && value > 0 && value <= key->most && value % NV4_SCALE_BLOCK != 0)
         return nv4_fail(NVFP4_ERROR_INVALID_ARGUMENT,
                         "%s=%" PRId64
                         " must be a multiple of 16, as one scale covers 16 elements; the next is %" PRId64,
-                        key->name, value, nv4_round_up(value, 16));
+                        key->name, value, nv4_round_up(value, NV4_SCALE_BLOCK));
     if (value >= key->least && value <= key->most)
         return NVFP4_OK;
     bool too_large = value > key->most;

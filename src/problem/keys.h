@@ -22,9 +22,9 @@ typedef struct nv4_key {
     unsigned ops;     /* a bit for each nv4_op that has it */
     nv4_key_kind kind;
     size_t offset;
-    int64_t least, most;      /* of a size or stride; a size with `least` 16 comes in scale blocks */
-    const char *const *words; /* by value, ending with NULL */
-    unsigned accepted_words;  /* a bit for each */
+    int64_t least, most;                /* of a size or stride; a size with `least` 16 comes in scale blocks */
+    const char *(*word)(int64_t value); /* of a word, or a flag that is spelled; NULL past the last */
+    unsigned accepted_words;            /* a bit for each */
     bool required;
 } nv4_key;
 
@@ -45,8 +45,5 @@ void nv4_key_set(const nv4_key *key, nvfp4_problem *problem, int64_t value);
 /* Checks what can be said of one value alone. */
 nvfp4_status nv4_key_check(const nv4_key *key, int64_t value);
 nvfp4_status nv4_key_refuse_word(const nv4_key *key, const char *word, int length);
-
-/* Checks the strides and the operands' sizes, and brings the strides to one form. */
-nvfp4_status nv4_problem_finish_layout(nvfp4_problem *problem);
 
 #endif

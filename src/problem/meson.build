@@ -1,1 +1,10 @@
-library_sources += files('buckets.c', 'keys.c', 'layout.c', 'problem.c', 'spelling.c')
+library_sources += files(
+  'activations.c',
+  'buckets.c',
+  'call.c',
+  'keys.c',
+  'layout.c',
+  'operands.c',
+  'problem.c',
+  'spelling.c',
+  'steps.c')

@@ -1,15 +1,10 @@
 /* Defaults, checks, and the problems that others are made of. */
 #include "base/arith.h"
 #include "problem/keys.h"
+#include "problem/layout.h"
 
 #include <inttypes.h>
 #include <string.h>
-
-int nv4_type_bits(nvfp4_type type)
-{
-    static const int bits[] = {4, 16, 16, 32, 32, 64};
-    return (unsigned)type < NV4_COUNT(bits) ? bits[type] : 0;
-}
 
 void nv4_problem_init(nvfp4_problem *problem, nv4_op op)
 {
@@ -68,7 +63,7 @@ static nvfp4_status finish_groups(nvfp4_problem *problem)
     problem->tokens = problem->rows = problem->k = 0;
     for (int i = 0; i < problem->group_count; i++) {
         nvfp4_problem gemm;
-        nv4_problem_group(problem, i, &gemm);
+        nv4_problem_part(problem, i, &gemm);
         NV4_TRY(in_group(nv4_problem_finish(&gemm), i));
         problem->tokens += gemm.tokens;
         problem->rows = nv4_max(problem->rows, gemm.rows);
@@ -100,6 +95,15 @@ static nvfp4_status check_fields(const nvfp4_problem *problem)
                         problem->output_alignment, nv4_type_name(problem->output_type),
                         nv4_type_bits(problem->output_type) / 8);
     return NVFP4_OK;
+}
+
+static nvfp4_status check_gate(const nvfp4_problem *problem)
+{
+    const nv4_activation *activation = nv4_activation_of(problem->activation);
+    if (problem->gated || !(activation->needs_gate || problem->interleaved))
+        return NVFP4_OK;
+    return nv4_fail(NVFP4_ERROR_INVALID_ARGUMENT, "%s=%s needs a gate; use dual, or experts or moe with gated=1",
+                    problem->interleaved ? "interleaved" : "activation", problem->interleaved ? "1" : activation->name);
 }
 
 static nvfp4_status finish_tokens(nvfp4_problem *problem)
@@ -149,36 +153,43 @@ nvfp4_status nv4_problem_finish(nvfp4_problem *problem)
     if (quantizes)
         problem->output_alignment = 16;
     NV4_TRY(check_fields(problem));
+    NV4_TRY(check_gate(problem));
     if (quantizes)
         problem->output_alignment = problem->alignment;
     else if (problem->input_type != NVFP4_TYPE_FP4) {
         problem->input_scale_layout = NVFP4_SCALES_ROW_MAJOR;
         problem->strides.input_scales = (nv4_strides){NVFP4_PACKED, NVFP4_PACKED};
     }
-    if (problem->op == NV4_OP_GROUPED) {
-        NV4_TRY(finish_groups(problem));
-    } else {
-        NV4_TRY(finish_tokens(problem));
+    bool is_list = problem->op == NV4_OP_GROUPED;
+    NV4_TRY(is_list ? finish_groups(problem) : finish_tokens(problem));
+    NV4_TRY(finish_segments(problem));
+    if (!is_list) {
+        nv4_problem_lower(problem);
         NV4_TRY(nv4_problem_finish_layout(problem));
     }
-    return finish_segments(problem);
+    nv4_problem_lower(problem);
+    return NVFP4_OK;
 }
 
-void nv4_problem_group(const nvfp4_problem *problem, int group, nvfp4_problem *gemm)
+void nv4_problem_part(const nvfp4_problem *problem, int index, nvfp4_problem *part)
 {
-    nv4_group_shape shape = problem->groups[group];
-    *gemm = *problem;
-    gemm->op = NV4_OP_GEMM;
-    gemm->tokens = gemm->min_tokens = shape.tokens;
-    gemm->rows = gemm->segment_widths[0] = shape.rows;
-    gemm->k = shape.k;
-    gemm->segment_count = 1;
-    gemm->group_count = 0;
-    memset(gemm->groups, 0, sizeof gemm->groups);
+    *part = *problem;
+    if (problem->op != NV4_OP_GROUPED)
+        return;
+    nv4_group_shape shape = problem->groups[index];
+    part->op = NV4_OP_GEMM;
+    part->tokens = part->min_tokens = shape.tokens;
+    part->rows = part->segment_widths[0] = shape.rows;
+    part->k = shape.k;
+    part->segment_count = 1;
+    part->group_count = 0;
+    memset(part->groups, 0, sizeof part->groups);
+    nv4_problem_lower(part);
 }
 
 void nv4_problem_with_tokens(const nvfp4_problem *problem, int64_t tokens, nvfp4_problem *exact)
 {
     *exact = *problem;
     exact->tokens = exact->min_tokens = tokens;
+    nv4_problem_lower(exact);
 }

@@ -1,16 +1,16 @@
-/* The one problem type that every descriptor becomes, and the one form of a run's arguments. */
+/* The one problem type that every descriptor becomes. */
 #ifndef NV4_PROBLEM_PROBLEM_H
 #define NV4_PROBLEM_PROBLEM_H
 
 #include "base/text.h"
-
-#include <stdbool.h>
+#include "problem/call.h"
 
 /* Limits that keep indices within 32 bits on the device. Byte offsets are 64-bit. */
 #define NV4_MAX_TOKENS (INT64_C(1) << 24) /* also of tokens * topk, and of a list's sum */
 #define NV4_MAX_ROWS (INT64_C(1) << 24)
 #define NV4_MAX_K (INT64_C(1) << 20)
 #define NV4_MAX_BATCHES INT64_C(65535)
+#define NV4_MAX_GLOBAL_EXPERTS INT64_C(65536)
 #define NV4_MAX_ROW_STRIDE (INT64_C(1) << 30)
 #define NV4_MAX_OPERAND_BYTES (INT64_C(1) << 40)
 
@@ -23,11 +23,6 @@ typedef enum nv4_op {
     NV4_OP_MOE,
     NV4_OP_QUANTIZE
 } nv4_op;
-
-/* In bytes. For stacked weights, `batch` steps from one expert to the next. */
-typedef struct nv4_strides {
-    int64_t row, batch;
-} nv4_strides;
 
 typedef struct nv4_layout {
     nv4_strides weights, weight_scales; /* of the gate too */
@@ -50,54 +45,30 @@ struct nvfp4_problem {
     int64_t tokens;
     int64_t min_tokens; /* equal to tokens, unless the problem is a range */
     int64_t rows, k;
-    int64_t batches;       /* 1 where the operation has none */
-    int64_t experts, topk; /* 0 where the operation has none */
+    int64_t batches;        /* 1 where the operation has none */
+    int64_t experts, topk;  /* 0 where the operation has none */
+    int64_t global_experts; /* 0, or the length of the expert map */
     nvfp4_type input_type, output_type, id_type;
     nvfp4_scale_layout weight_scale_layout, input_scale_layout;
-    nv4_layout strides; /* as stated: NVFP4_PACKED where packed. See nv4_problem_layout */
+    nv4_layout strides; /* as stated: NVFP4_PACKED where packed. The steps have them as numbers */
     int alignment, scale_alignment, output_alignment;
     nvfp4_activation activation;
-    bool gated, has_bias;
+    bool gated, has_bias, interleaved, route_weights_on_input;
     int segment_count; /* at least 1; the widths sum to rows */
     int64_t segment_widths[NVFP4_MAX_SEGMENTS];
     int group_count;
     nv4_group_shape groups[NVFP4_MAX_GROUPS];
+
+    /* Lowered from all of the above. */
+    nvfp4_operand_name tokens_name; /* 0 if a run has no say in it */
+    nv4_router routing;
+    int step_count;
+    nv4_step steps[NV4_MAX_STEPS];
 };
 
-typedef struct nv4_weights {
-    const void *values, *scales, *bias;
-    nvfp4_global_scale global_scale[NVFP4_MAX_SEGMENTS];
-} nv4_weights;
-
-/* A run's arguments, already checked against its problem. At least one token has work. */
-typedef struct nv4_call {
-    int64_t tokens;
-    nv4_weights weights; /* the up projection, where there is a gate or a down */
-    nv4_weights gate, down;
-    const void *input, *input_scales;
-    nvfp4_global_scale input_global_scale; /* quantize: the output's */
-    void *output, *output_scales;
-    const void *routing; /* experts: offsets. moe: ids */
-    const float *route_weights;
-    float clamp_limit;
-    const nvfp4_group_args *groups; /* of this build's size, with every m resolved */
-    void *workspace;
-} nv4_call;
-
-/* A GEMM's call, as one group of a list. */
-static inline nvfp4_group_args nv4_call_as_group(const nv4_call *call)
+static inline const nv4_matrix *nv4_output_of(const nvfp4_problem *problem)
 {
-    return (nvfp4_group_args){
-        .size = sizeof(nvfp4_group_args),
-        .m = call->tokens,
-        .weights = call->weights.values,
-        .weight_scales = call->weights.scales,
-        .input = call->input,
-        .input_scales = call->input_scales,
-        .output = call->output,
-        .weight_global_scale = call->weights.global_scale[0],
-        .input_global_scale = call->input_global_scale,
-    };
+    return &problem->steps[problem->step_count - 1].output;
 }
 
 /* Sets an operation's defaults. The sizes are left for the caller. */
@@ -113,14 +84,22 @@ nvfp4_status nv4_problem_set_groups(nvfp4_problem *problem, int64_t count, const
  * passed this. */
 nvfp4_status nv4_problem_finish(nvfp4_problem *problem);
 
+/* Brings the steps up to date. The calls here do that themselves. */
+void nv4_problem_lower(nvfp4_problem *problem);
+
 nvfp4_status nv4_problem_parse(const char *text, nvfp4_problem *problem);
 void nv4_problem_format(const nvfp4_problem *problem, nv4_text *text);
 
 /* Every stride as a number, for a run with this many tokens. Swizzled scales have row stride 0. */
 nv4_layout nv4_problem_layout(const nvfp4_problem *problem, int64_t tokens);
 
-/* One group of a list, as a GEMM of its own. */
-void nv4_problem_group(const nvfp4_problem *problem, int group, nvfp4_problem *gemm);
+/* A list has a part for each group, which is a GEMM. Any other problem is its own only part. */
+static inline int nv4_part_count(const nvfp4_problem *problem)
+{
+    return problem->group_count ? problem->group_count : 1;
+}
+
+void nv4_problem_part(const nvfp4_problem *problem, int index, nvfp4_problem *part);
 
 /* A range is served by a few exact problems, each run with any number of tokens up to its own.
  * Writes their token counts in rising order, and returns how many: 1 for an exact problem, even one
@@ -129,10 +108,7 @@ enum { NV4_MAX_BUCKETS = 16 };
 int nv4_problem_buckets(const nvfp4_problem *problem, int64_t tokens[NV4_MAX_BUCKETS]);
 void nv4_problem_with_tokens(const nvfp4_problem *problem, int64_t tokens, nvfp4_problem *exact);
 
-/* As in the text form: "gemv"; "fp4", "bf16"; "none", "gelu_tanh". */
+/* As in the text form: "gemv". */
 const char *nv4_op_name(nv4_op op);
-const char *nv4_type_name(nvfp4_type type);
-const char *nv4_activation_name(nvfp4_activation activation);
-int nv4_type_bits(nvfp4_type type);
 
 #endif

@@ -100,9 +100,9 @@ static nvfp4_status read_tokens(const nv4_key *key, piece text, nvfp4_problem *p
 
 static nvfp4_status read_scalar(const nv4_key *key, piece text, int64_t *value)
 {
-    if (key->kind == NV4_KEY_WORD) {
-        for (*value = 0; key->words[*value]; ++*value)
-            if (spells(text, key->words[*value]))
+    if (key->word) {
+        for (*value = 0; key->word(*value); ++*value)
+            if (spells(text, key->word(*value)))
                 return nv4_key_check(key, *value);
         return nv4_key_refuse_word(key, text.start, (int)nv4_min(text.end - text.start, MAX_QUOTED));
     }
@@ -247,8 +247,8 @@ static void write_value(const nvfp4_problem *problem, const nv4_key *key, nv4_te
         write_groups(problem, group_column(key), text);
     else if (key->kind == NV4_KEY_SEGMENTS)
         write_list(problem->segment_widths, problem->segment_count, text);
-    else if (key->kind == NV4_KEY_WORD)
-        nv4_text_printf(text, "%s", key->words[nv4_key_get(key, problem)]);
+    else if (key->word)
+        nv4_text_printf(text, "%s", key->word(nv4_key_get(key, problem)));
     else if (key->kind == NV4_KEY_TOKENS && problem->min_tokens != problem->tokens)
         nv4_text_printf(text, "%" PRId64 "..%" PRId64, problem->min_tokens, problem->tokens);
     else

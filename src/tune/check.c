@@ -16,7 +16,7 @@ static nvfp4_status count_differences(nv4_workload *workload, nv4_buffer data, C
 static nvfp4_status compare_part(nv4_workload *workload, int index)
 {
     nvfp4_problem part;
-    nv4_part_get(&workload->problem, index, &part);
+    nv4_problem_part(&workload->problem, index, &part);
     nv4_strides strides = nv4_problem_layout(&part, part.tokens).output;
     int64_t columns = nv4_output_columns(&part), count = part.batches * part.tokens * columns;
     nv4_slots slots = {{nv4_workload_address(workload, NV4_REGION_EXPECTED, index, 0),

@@ -102,7 +102,7 @@ static nvfp4_status project_down(nv4_workload *workload, const nv4_call *call, c
 static nvfp4_status launch_part(nv4_workload *workload, int index)
 {
     nvfp4_problem part;
-    nv4_part_get(&workload->problem, index, &part);
+    nv4_problem_part(&workload->problem, index, &part);
     nv4_call call = nv4_workload_part_call(workload, index, 0);
     nv4_layout layout = nv4_problem_layout(&part, part.tokens);
     bool is_moe = part.op == NV4_OP_MOE;

@@ -4,19 +4,6 @@
 
 enum { GUARD_BYTES = 1024, FULL_ALIGNMENT = 16 };
 
-int nv4_part_count(const nvfp4_problem *problem)
-{
-    return problem->op == NV4_OP_GROUPED ? problem->group_count : 1;
-}
-
-void nv4_part_get(const nvfp4_problem *problem, int index, nvfp4_problem *part)
-{
-    if (problem->op == NV4_OP_GROUPED)
-        nv4_problem_group(problem, index, part);
-    else
-        *part = *problem;
-}
-
 int64_t nv4_output_columns(const nvfp4_problem *part)
 {
     return part->op == NV4_OP_MOE || part->op == NV4_OP_QUANTIZE ? part->k : part->rows;

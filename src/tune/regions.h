@@ -46,10 +46,6 @@ typedef struct nv4_tally {
 
 enum { NV4_PAIR_BYTES = 8, NV4_POISON = 0xFF /* NaN in every type */ };
 
-/* A list of groups has a part for each, which is a GEMM. Any other problem is its own only part. */
-int nv4_part_count(const nvfp4_problem *problem);
-void nv4_part_get(const nvfp4_problem *problem, int index, nvfp4_problem *part);
-
 int64_t nv4_output_columns(const nvfp4_problem *part);
 
 /* From the first byte of one copy to its last. 0 if the part has no such buffer. */

@@ -29,7 +29,7 @@ static void measure_parts(nv4_workload *workload)
 {
     for (int i = 0; i < nv4_part_count(&workload->problem); i++) {
         nvfp4_problem part;
-        nv4_part_get(&workload->problem, i, &part);
+        nv4_problem_part(&workload->problem, i, &part);
         for (nv4_region region = 0; region < NV4_REGIONS; region++) {
             int64_t bytes = nv4_region_bytes(&part, region);
             int64_t *used = &workload->regions[region].copy_bytes;

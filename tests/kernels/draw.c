@@ -132,6 +132,7 @@ static void draw_strides(uint64_t *state, nvfp4_problem *problem)
 {
     nv4_op op = problem->op;
     nv4_layout *stated = &problem->strides;
+    nv4_problem_lower(problem);
     nv4_layout packed = nv4_problem_layout(problem, problem->tokens);
     int64_t element = nv4_float_bytes(problem->output_type);
     bool batched = op == NV4_OP_GEMV || op == NV4_OP_GEMM || op == NV4_OP_DUAL;
@@ -146,6 +147,7 @@ static void draw_strides(uint64_t *state, nvfp4_problem *problem)
         widen_rows(state, &stated->output, packed.output, element);
     }
 
+    nv4_problem_lower(problem);
     packed = nv4_problem_layout(problem, problem->tokens);
     widen_batches(state, &stated->weights, packed.weights, 8, true);
     widen_batches(state, &stated->weight_scales, packed.weight_scales, 1, true);

@@ -157,15 +157,6 @@ static void add_outputs(builder *build, const nv4_layout *layout, nv4_call *call
     call->output = add(build, "output", NV4_ROLE_OUTPUT, extent, problem->output_alignment);
 }
 
-static nv4_call empty_call(int64_t tokens)
-{
-    nv4_call call = {.tokens = tokens, .input_global_scale.value = 1};
-    for (int segment = 0; segment < NVFP4_MAX_SEGMENTS; segment++)
-        call.weights.global_scale[segment].value = 1;
-    call.gate = call.down = call.weights;
-    return call;
-}
-
 static void add_dense(builder *build, nv4_call *call)
 {
     const nvfp4_problem *problem = build->problem;
@@ -195,10 +186,10 @@ static void add_groups(builder *build, const int64_t *sizes)
     operands->host.groups = operands->host_groups = nv4_test_calloc(count, sizeof(nvfp4_group_args));
     operands->device_groups = nv4_test_calloc(count, sizeof(nvfp4_group_args));
     for (size_t index = 0; index < count; index++) {
-        nv4_call call = empty_call(sizes[index]);
+        nv4_call call = nv4_blank_call(sizes[index]);
         if (call.tokens > 0) {
             nvfp4_problem gemm;
-            nv4_problem_group(&operands->problem, (int)index, &gemm);
+            nv4_problem_part(&operands->problem, (int)index, &gemm);
             build->problem = &gemm;
             add_dense(build, &call);
             build->problem = &operands->problem;
@@ -245,7 +236,7 @@ nv4_operands *nv4_operands_create(const nvfp4_problem *problem, const nv4_data *
     nv4_operands *operands = nv4_test_calloc(1, sizeof *operands);
     operands->problem = *problem;
     operands->data = *data;
-    operands->host = empty_call(data->tokens ? data->tokens : problem->tokens);
+    operands->host = nv4_blank_call(data->tokens ? data->tokens : problem->tokens);
     builder build = {operands, &operands->problem, {&operands->problem, data->pattern, data->seed}, NULL};
 
     int64_t route_count = nv4_route_count(problem, operands->host.tokens);

@@ -71,6 +71,8 @@ Test(problem, every_key_makes_the_round_trip)
         "moe:tokens=1..256,hidden=7168,inter=2048,experts=256,topk=8",
         "moe:tokens=4,hidden=32,inter=16,experts=2,topk=8,input=fp16,ids=int64,activation=relu2,gated=0,"
         "up_expert_stride=512,up_scale_expert_stride=64,down_expert_stride=264,down_scale_expert_stride=33",
+        "moe:tokens=4,hidden=32,inter=16,experts=2,topk=8,activation=swiglu_oai,bias=1,interleaved=1,"
+        "route_weights=input,global_experts=6",
         "quantize:m=1..9,k=48,input=bf16,output_scales=swizzled,input_row_stride=104,alignment=8",
         "gemm:m=16777216,n=16,k=16",
         "gemv:m=16777216,k=16,l=1",
@@ -113,7 +115,7 @@ Test(problem, sizes_reach_their_fields)
     p = parsed("grouped:m=3+4,n=9+8,k=16+48,input=bf16");
     cr_expect(p.tokens == 7 && p.min_tokens == 7 && p.rows == 9 && p.k == 48 && p.group_count == 2);
     nvfp4_problem gemm;
-    nv4_problem_group(&p, 1, &gemm);
+    nv4_problem_part(&p, 1, &gemm);
     is_written(&gemm, "gemm:m=4,n=8,k=48,input=bf16");
 }
 
@@ -145,6 +147,9 @@ Test(problem, bad_values)
     invalid("gemv:m=1,k=16,input=fp32", "input=fp32 is not accepted; use one of: fp4 fp16 bf16");
     invalid("quantize:m=1,k=16,input=fp4", "use one of: fp16 bf16");
     invalid("gemv:m=1,k=16,weight_scales=tiled", "row_major swizzled");
+    invalid("gemm:m=1,n=1,k=16,activation=swiglu_oai", "activation=swiglu_oai needs a gate");
+    invalid("experts:m=1,n=1,k=16,experts=1,interleaved=1", "interleaved=1 needs a gate");
+    invalid("moe:tokens=1,hidden=16,inter=16,experts=1,topk=1,route_weights=1", "use one of: output input");
     invalid("gemm:m=1,n=1,k=16,bias=2", "0 or 1");
     invalid("gemm:m=1,n=8,k=16,segments=4+3", "sum to 7");
     invalid("gemm:m=1,n=8,k=16,segments=8+0", "segments=0");

@@ -61,7 +61,7 @@ static void move_to_host(nv4_weights *weights)
 static nv4_expected *host_reference(int index, int64_t *count)
 {
     nvfp4_problem part;
-    nv4_part_get(&workload->problem, index, &part);
+    nv4_problem_part(&workload->problem, index, &part);
     nv4_call call = nv4_workload_part_call(workload, index, 0);
     move_to_host(&call.weights);
     move_to_host(&call.gate);

@@ -100,7 +100,7 @@ static void prepare(nv4_recipe *recipe)
     const nvfp4_problem *problem = &recipe->problem;
     nv4_tiling tiling = tiling_of(recipe->variant.knobs);
     nv4_kernel_spec *kernel = nv4_block_scaled_prepare(recipe, &tiling, "nvfp4_tcgen05", "blackwell/tcgen05.ptx");
-    const nv4_step *step = &nv4_pipeline_of(recipe)->steps[0];
+    const nv4_phase *step = &nv4_pipeline_of(recipe)->steps[0];
 
     nv4_values *values = &kernel->values;
     nv4_set_word(values, "input_path", "tma");
@@ -148,7 +148,7 @@ static nvfp4_status encode_group(const map_adder *adder, const nv4_product_param
                                  nv4_tensor_map *maps)
 {
     const nvfp4_problem *problem = &adder->recipe->problem;
-    const nv4_step *step = &nv4_pipeline_of(adder->recipe)->steps[0];
+    const nv4_phase *step = &nv4_pipeline_of(adder->recipe)->steps[0];
     const nv4_product_group *group = &params->groups[index];
     matrix input = {group->input, group->entry.tokens, group->k, problem->batches, {0}, step->geometry.input_rows};
     matrix weights = {group->weights,          group->rows, group->k, nv4_max(problem->batches, problem->experts), {0},

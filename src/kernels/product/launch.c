@@ -7,7 +7,7 @@ enum { TMA_SLAB = 64 };
 
 static const nvfp4_global_scale unscaled = {.value = 1};
 
-static const void *input_pointer(const nv4_pipeline *pipeline, const nv4_step *step, const nv4_call *call)
+static const void *input_pointer(const nv4_pipeline *pipeline, const nv4_phase *step, const nv4_call *call)
 {
     return step->product.staged ? nv4_in_workspace(call, pipeline->staged_at)
                                 : nv4_step_input_pointer(pipeline, step, call);
@@ -20,7 +20,7 @@ typedef struct placed_group {
 } placed_group;
 
 /* Leaves out the empty groups, and puts the costliest tiles first. Returns how many are left. */
-static int order_groups(const nv4_recipe *recipe, const nv4_step *step, const nv4_call *call, placed_group *order)
+static int order_groups(const nv4_recipe *recipe, const nv4_phase *step, const nv4_call *call, placed_group *order)
 {
     const nv4_tiling *tiling = &nv4_pipeline_of(recipe)->tiling;
     int count = 0;
@@ -43,7 +43,7 @@ static int order_groups(const nv4_recipe *recipe, const nv4_step *step, const nv
 }
 
 /* Returns the tokens of all groups. */
-static int64_t describe_list(const nv4_recipe *recipe, const nv4_step *step, const nv4_call *call,
+static int64_t describe_list(const nv4_recipe *recipe, const nv4_phase *step, const nv4_call *call,
                              nv4_product_params *params)
 {
     const nv4_pipeline *pipeline = nv4_pipeline_of(recipe);
@@ -85,7 +85,7 @@ void nv4_list_segments(const nvfp4_problem *problem, const nv4_weights *weights,
     }
 }
 
-static void describe_single(const nv4_recipe *recipe, const nv4_step *step, const nv4_call *call, int64_t tokens,
+static void describe_single(const nv4_recipe *recipe, const nv4_phase *step, const nv4_call *call, int64_t tokens,
                             nv4_product_params *params)
 {
     const nvfp4_problem *problem = &recipe->problem;
@@ -114,7 +114,7 @@ static void describe_single(const nv4_recipe *recipe, const nv4_step *step, cons
     params->clamp_limit = call->clamp_limit;
 }
 
-static nv4_division divide(const nv4_recipe *recipe, const nv4_step *step, const nv4_call *call, int64_t tokens,
+static nv4_division divide(const nv4_recipe *recipe, const nv4_phase *step, const nv4_call *call, int64_t tokens,
                            const nv4_product_params *params)
 {
     const nv4_tiling *tiling = &nv4_pipeline_of(recipe)->tiling;
@@ -133,7 +133,7 @@ static nv4_division divide(const nv4_recipe *recipe, const nv4_step *step, const
     }
 }
 
-static nvfp4_status encode_input(const nv4_step *step, const void *base, const nv4_operand *input, int64_t tokens,
+static nvfp4_status encode_input(const nv4_phase *step, const void *base, const nv4_operand *input, int64_t tokens,
                                  const nv4_launcher *launcher, nv4_product_params *params)
 {
     int64_t k = step->product.staged ? step->staged_pitch / NV4_HALF_BYTES : step->product.k;
@@ -150,7 +150,7 @@ static nvfp4_status encode_input(const nv4_step *step, const void *base, const n
     return launcher->encode(launcher, &view, &params->input_map);
 }
 
-nvfp4_status nv4_launch_product(const nv4_recipe *recipe, const nv4_step *step, const nv4_call *call,
+nvfp4_status nv4_launch_product(const nv4_recipe *recipe, const nv4_phase *step, const nv4_call *call,
                                 const nv4_launcher *launcher)
 {
     const nvfp4_problem *problem = &recipe->problem;

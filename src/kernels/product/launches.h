@@ -26,19 +26,19 @@ typedef struct nv4_step_operands {
     nv4_operand input, output;
 } nv4_step_operands;
 
-typedef struct nv4_step {
+typedef struct nv4_phase {
     nv4_product product;
     nv4_geometry geometry;
     int stage_kernel, kernel;
     int64_t staged_pitch;
     nv4_step_operands operands; /* for the problem's own tokens */
-} nv4_step;
+} nv4_phase;
 
 /* A recipe's state. The kernels are launched in the order in which they were added. */
 typedef struct nv4_pipeline {
     nv4_tiling tiling;
     int step_count;
-    nv4_step steps[NV4_MAX_PRODUCTS];
+    nv4_phase steps[NV4_MAX_PRODUCTS];
     /* Offsets in the workspace. The sums of stream-K come straight after the counters. */
     size_t table_at, row_tokens_at, slot_rows_at, staged_at, intermediate_at, expert_outputs_at;
 } nv4_pipeline;
@@ -48,19 +48,19 @@ static inline const nv4_pipeline *nv4_pipeline_of(const nv4_recipe *recipe)
     return (const nv4_pipeline *)recipe->state.bytes;
 }
 
-nv4_step_operands nv4_operands_of(const nvfp4_problem *problem, const nv4_step *step, int64_t tokens);
+nv4_step_operands nv4_operands_of(const nvfp4_problem *problem, const nv4_phase *step, int64_t tokens);
 
 /* Only the strides of batches depend on a call's tokens, so most calls need not work them out again. */
-static inline nv4_step_operands nv4_call_operands(const nvfp4_problem *problem, const nv4_step *step,
+static inline nv4_step_operands nv4_call_operands(const nvfp4_problem *problem, const nv4_phase *step,
                                                   const nv4_call *call)
 {
     bool as_planned = problem->batches == 1 || call->tokens == problem->tokens;
     return as_planned ? step->operands : nv4_operands_of(problem, step, call->tokens);
 }
 
-const void *nv4_step_input_pointer(const nv4_pipeline *pipeline, const nv4_step *step, const nv4_call *call);
+const void *nv4_step_input_pointer(const nv4_pipeline *pipeline, const nv4_phase *step, const nv4_call *call);
 /* The rows of the input that a call uses. */
-int64_t nv4_step_tokens(const nvfp4_problem *problem, const nv4_step *step, int64_t tokens);
+int64_t nv4_step_tokens(const nvfp4_problem *problem, const nv4_phase *step, int64_t tokens);
 
 static inline void *nv4_in_workspace(const nv4_call *call, size_t offset)
 {
@@ -81,14 +81,14 @@ void nv4_set_band_values(const nv4_tiling *tiling, const nv4_geometry *geometry,
 void nv4_set_id_values(const nvfp4_problem *problem, nv4_values *values);
 
 void nv4_add_route(nv4_recipe *recipe);
-void nv4_add_stage(nv4_recipe *recipe, const nv4_step *step);
-void nv4_add_product(nv4_recipe *recipe, const nv4_step *step);
+void nv4_add_stage(nv4_recipe *recipe, const nv4_phase *step);
+void nv4_add_product(nv4_recipe *recipe, const nv4_phase *step);
 void nv4_add_combine(nv4_recipe *recipe);
 
 nvfp4_status nv4_launch_route(const nv4_recipe *recipe, const nv4_call *call, const nv4_launcher *launcher);
-nvfp4_status nv4_launch_stage(const nv4_recipe *recipe, const nv4_step *step, const nv4_call *call,
+nvfp4_status nv4_launch_stage(const nv4_recipe *recipe, const nv4_phase *step, const nv4_call *call,
                               const nv4_launcher *launcher);
-nvfp4_status nv4_launch_product(const nv4_recipe *recipe, const nv4_step *step, const nv4_call *call,
+nvfp4_status nv4_launch_product(const nv4_recipe *recipe, const nv4_phase *step, const nv4_call *call,
                                 const nv4_launcher *launcher);
 nvfp4_status nv4_launch_combine(const nv4_recipe *recipe, const nv4_call *call, const nv4_launcher *launcher);
 

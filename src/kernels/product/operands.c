@@ -1,7 +1,7 @@
 /* The types and strides of the activations that a step reads and writes. */
 #include "kernels/product/launches.h"
 
-static nv4_operand source_of(const nvfp4_problem *problem, const nv4_step *step, int64_t tokens)
+static nv4_operand source_of(const nvfp4_problem *problem, const nv4_phase *step, int64_t tokens)
 {
     nv4_operand input = {.type = problem->input_type, .alignment = problem->alignment};
     if (step->product.is_down) {
@@ -19,7 +19,7 @@ static nv4_operand source_of(const nvfp4_problem *problem, const nv4_step *step,
     return input;
 }
 
-static nv4_operand after_staging(nv4_operand input, const nv4_step *step, int64_t tokens)
+static nv4_operand after_staging(nv4_operand input, const nv4_phase *step, int64_t tokens)
 {
     if (!step->product.staged)
         return input;
@@ -30,7 +30,7 @@ static nv4_operand after_staging(nv4_operand input, const nv4_step *step, int64_
     };
 }
 
-static nv4_operand output_of(const nvfp4_problem *problem, const nv4_step *step, int64_t tokens)
+static nv4_operand output_of(const nvfp4_problem *problem, const nv4_phase *step, int64_t tokens)
 {
     nv4_operand output = {.type = problem->output_type, .alignment = problem->output_alignment};
     if (problem->op == NV4_OP_MOE) {
@@ -44,7 +44,7 @@ static nv4_operand output_of(const nvfp4_problem *problem, const nv4_step *step,
     return output;
 }
 
-nv4_step_operands nv4_operands_of(const nvfp4_problem *problem, const nv4_step *step, int64_t tokens)
+nv4_step_operands nv4_operands_of(const nvfp4_problem *problem, const nv4_phase *step, int64_t tokens)
 {
     nv4_operand source = source_of(problem, step, tokens);
     return (nv4_step_operands){source, after_staging(source, step, tokens), output_of(problem, step, tokens)};

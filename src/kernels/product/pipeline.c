@@ -19,14 +19,14 @@ const char *nv4_pipeline_check(const nvfp4_problem *problem, const nv4_target *t
     return nv4_tiling_check(problem, target, tiling);
 }
 
-int64_t nv4_step_tokens(const nvfp4_problem *problem, const nv4_step *step, int64_t tokens)
+int64_t nv4_step_tokens(const nvfp4_problem *problem, const nv4_phase *step, int64_t tokens)
 {
     if (step->product.schedule == NV4_SLOTS)
         return 1;
     return tokens * nv4_max(problem->topk, 1);
 }
 
-const void *nv4_step_input_pointer(const nv4_pipeline *pipeline, const nv4_step *step, const nv4_call *call)
+const void *nv4_step_input_pointer(const nv4_pipeline *pipeline, const nv4_phase *step, const nv4_call *call)
 {
     return step->product.is_down ? nv4_in_workspace(call, pipeline->intermediate_at) : call->input;
 }
@@ -91,7 +91,7 @@ void nv4_pipeline_prepare(nv4_recipe *recipe, const nv4_tiling *tiling)
     pipeline->tiling = *tiling;
     pipeline->step_count = nv4_products_of(problem, tiling, products);
     for (int i = 0; i < pipeline->step_count; i++) {
-        nv4_step *step = &pipeline->steps[i];
+        nv4_phase *step = &pipeline->steps[i];
         step->product = products[i];
         step->geometry = nv4_geometry_of(&products[i], tiling, &recipe->target);
         if (products[i].staged)
@@ -104,7 +104,7 @@ void nv4_pipeline_prepare(nv4_recipe *recipe, const nv4_tiling *tiling)
     if (products[0].schedule == NV4_SORTED)
         nv4_add_route(recipe);
     for (int i = 0; i < pipeline->step_count; i++) {
-        nv4_step *step = &pipeline->steps[i];
+        nv4_phase *step = &pipeline->steps[i];
         step->stage_kernel = recipe->kernel_count;
         if (step->product.staged)
             nv4_add_stage(recipe, step);

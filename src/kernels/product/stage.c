@@ -15,7 +15,7 @@ typedef struct stage_params {
     source sources[NVFP4_MAX_GROUPS];
 } stage_params;
 
-void nv4_add_stage(nv4_recipe *recipe, const nv4_step *step)
+void nv4_add_stage(nv4_recipe *recipe, const nv4_phase *step)
 {
     const nvfp4_problem *problem = &recipe->problem;
     nv4_operand input = step->operands.source;
@@ -49,7 +49,7 @@ void nv4_add_stage(nv4_recipe *recipe, const nv4_step *step)
     NV4_SET_OFFSET(values, source, k);
 }
 
-nvfp4_status nv4_launch_stage(const nv4_recipe *recipe, const nv4_step *step, const nv4_call *call,
+nvfp4_status nv4_launch_stage(const nv4_recipe *recipe, const nv4_phase *step, const nv4_call *call,
                               const nv4_launcher *launcher)
 {
     const nvfp4_problem *problem = &recipe->problem;

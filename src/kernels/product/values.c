@@ -68,7 +68,7 @@ static void set_tiling_values(const nv4_tiling *tiling, const nv4_geometry *geom
     nv4_set_number(values, "counter_bytes", NV4_COUNTER_BYTES);
 }
 
-static void set_schedule_values(const nvfp4_problem *problem, const nv4_tiling *tiling, const nv4_step *step,
+static void set_schedule_values(const nvfp4_problem *problem, const nv4_tiling *tiling, const nv4_phase *step,
                                 const extents *all, nv4_values *values)
 {
     static const char *const names[] = {"dense", "slots", "list", "sorted"};
@@ -86,7 +86,7 @@ static void set_schedule_values(const nvfp4_problem *problem, const nv4_tiling *
     nv4_set_id_values(problem, values);
 }
 
-static void set_weight_values(const nvfp4_problem *problem, const nv4_step *step, const extents *all,
+static void set_weight_values(const nvfp4_problem *problem, const nv4_phase *step, const extents *all,
                               nv4_values *values)
 {
     nv4_strides weights = {0}, scales = {0};
@@ -116,7 +116,7 @@ static bool reads_weights_once(const nvfp4_problem *problem, const nv4_tiling *t
     return !shared_by_batches && tokens <= (int64_t)tiling->tokens * (tiling->split == NV4_SPLIT_STREAM_K ? 1 : 2);
 }
 
-static void set_input_values(const nvfp4_problem *problem, const nv4_tiling *tiling, const nv4_step *step,
+static void set_input_values(const nvfp4_problem *problem, const nv4_tiling *tiling, const nv4_phase *step,
                              const extents *all, nv4_values *values)
 {
     const nv4_product *product = &step->product;
@@ -142,7 +142,7 @@ static void set_input_values(const nvfp4_problem *problem, const nv4_tiling *til
                    scale_unit(problem, problem->input_scale_layout, input.scale_strides, &step->geometry, all));
 }
 
-static void set_output_values(const nvfp4_problem *problem, const nv4_step *step, const extents *all,
+static void set_output_values(const nvfp4_problem *problem, const nv4_phase *step, const extents *all,
                               nv4_values *values)
 {
     nv4_operand output = step->operands.output;
@@ -195,7 +195,7 @@ static void set_offsets(nv4_values *values)
     NV4_SET_OFFSET(values, nv4_product_group, input_scale);
 }
 
-void nv4_add_product(nv4_recipe *recipe, const nv4_step *step)
+void nv4_add_product(nv4_recipe *recipe, const nv4_phase *step)
 {
     const nvfp4_problem *problem = &recipe->problem;
     const nv4_tiling *tiling = &nv4_pipeline_of(recipe)->tiling;

@@ -1,0 +1,85 @@
+/* The one form of a run's arguments, and where a step's matrices are in it. */
+#ifndef NV4_PROBLEM_CALL_H
+#define NV4_PROBLEM_CALL_H
+
+#include "problem/steps.h"
+
+typedef struct nv4_weights {
+    const void *values, *scales, *bias;
+    nvfp4_global_scale global_scale[NVFP4_MAX_SEGMENTS];
+} nv4_weights;
+
+/* As the caller gave them. Those that reach a family are checked, and at least one token has work. */
+typedef struct nv4_call {
+    int64_t tokens;
+    nv4_weights weights; /* the up projection, where there is a gate or a down */
+    nv4_weights gate, down;
+    const void *input, *input_scales;
+    nvfp4_global_scale input_global_scale; /* quantize: the output's */
+    void *output, *output_scales;
+    const void *routing; /* experts: offsets. moe: ids */
+    const float *route_weights;
+    const int32_t *expert_map;
+    float clamp_limit, alpha;
+    const nvfp4_group_args *groups; /* of this build's size, with every m resolved */
+    void *workspace;
+    void *counters; /* see nv4_counters_in */
+} nv4_call;
+
+enum { NV4_OPERAND_NAMES = NVFP4_OPERAND_ALPHA + 1 };
+
+/* What a name stands for. Some share a field: up_weights and weights, or ids and offsets. */
+typedef struct nv4_field {
+    const char *text;
+    nvfp4_operand_kind kind;
+    uint16_t in_call;  /* offsets, in an nv4_call */
+    uint16_t in_group; /* and in an nvfp4_group_args; 0 if a list has no such operand */
+} nv4_field;
+
+extern const nv4_field nv4_fields[NV4_OPERAND_NAMES];
+
+static inline void *nv4_field_in(const nv4_call *call, nvfp4_operand_name name)
+{
+    return (char *)call + nv4_fields[name].in_call;
+}
+
+/* The first row. NULL unless the array is the caller's. */
+static inline void *nv4_array_in(const nv4_call *call, const nv4_array *array)
+{
+    char *start = NULL;
+    if (array->name)
+        __builtin_memcpy(&start, nv4_field_in(call, array->name), sizeof start);
+    return start ? start + array->offset : NULL;
+}
+
+static inline void *nv4_values_in(const nv4_call *call, const nv4_matrix *matrix)
+{
+    return nv4_array_in(call, &matrix->values);
+}
+
+static inline void *nv4_scales_in(const nv4_call *call, const nv4_matrix *matrix)
+{
+    return nv4_array_in(call, &matrix->scales);
+}
+
+/* One for each segment. A matrix that has none gives a 1. */
+static inline const nvfp4_global_scale *nv4_global_scales_in(const nv4_call *call, const nv4_matrix *matrix)
+{
+    static const nvfp4_global_scale unit = {.value = 1};
+    return matrix->global_scale ? nv4_field_in(call, matrix->global_scale) : &unit;
+}
+
+/* The counters, which every run finds clear and leaves clear. */
+static inline void *nv4_counters_in(const nv4_call *call)
+{
+    return call->counters ? call->counters : call->workspace;
+}
+
+/* No pointers, and every global scale 1. */
+nv4_call nv4_blank_call(int64_t tokens);
+
+/* A GEMM's call as one group of a list, and back. */
+nvfp4_group_args nv4_call_as_group(const nv4_call *call);
+nv4_call nv4_group_as_call(const nvfp4_group_args *group);
+
+#endif
