@@ -2,7 +2,8 @@ subdir('cache')
 subdir('model')
 
 cli_library = static_library('nvfp4-cli',
-  'cli/flags.c', 'cli/options.c', 'cli/output.c', 'cli/problems.c', 'cli/shapes.c', 'cli/suites.c', 'cli/worker.c',
+  'cli/flags.c', 'cli/options.c', 'cli/output.c', 'cli/problems.c', 'cli/shapes.c', 'cli/suites.c', 'cli/sweep.c',
+  'cli/worker.c',
   dependencies: internal_dep)
 
 tune_tool = executable('nvfp4-tune',

@@ -82,6 +82,12 @@ class ContestTest(unittest.TestCase):
         self.assertEqual(result["best"]["humming"]["us"], 9)
         self.assertEqual(result["trials"][-1]["failure"], "no time was left to try it")
 
+    def test_defaults_are_timed_together_but_for_one_that_fails(self):
+        result = Contest(self.child, 2).run_defaults(CASES[0], {"nvfp4": 5, "fp8": "crash", "humming": [3, 4]})
+        self.assertEqual({name: best["us"] for name, best in result["best"].items()}, {"nvfp4": 5, "humming": 7})
+        self.assertEqual(result["best"]["nvfp4"]["together"], 2)
+        self.assertEqual(result["trials"], [{"contender": "fp8", "config": "crash", "failure": "the process died"}])
+
     def test_nothing_starts_past_the_deadline(self):
         with self.assertRaisesRegex(CallError, "time limit"):
             Child(ScriptedSession, time.monotonic()).call(60, "pid")

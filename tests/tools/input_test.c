@@ -2,6 +2,7 @@
 #include "command.h"
 
 #include <stdio.h>
+#include <stdlib.h>
 
 #define GEMV "gemv:m=4,k=32"
 
@@ -47,6 +48,8 @@ Test(input, bad_input_is_named_and_writes_nothing)
         {"tune " GEMV " --emit-ptx --json", "--json"},
         {"tune " GEMV " --trials missing/trials", "--trials missing/trials"},
         {"tune --suite nothing", "gemv-swizzled"},
+        {"bench --suite gemv --seed 3", "--seed needs --suite sweep"},
+        {"bench --suite sweep --seed -1", "not negative"},
         {"tune --shapes missing.txt", "missing.txt"},
         {"tune --shapes bad.txt", "bad.txt, line 3"},
         {"tune --shapes empty.txt", "no problem in it"},
@@ -93,6 +96,39 @@ Test(input, suites_have_their_shapes)
         cr_assert_str_eq(field(0, "us"), "null");
     }
     cr_assert_not(exists("cache"));
+}
+
+Test(input, a_seed_draws_the_sweep)
+{
+    enum { LAYERS = 10, COUNTS = 18 };
+    RUN(0, "tune --dry-run --json --suite sweep");
+    assert_array(LAYERS);
+    cr_assert_str_eq(field(0, "problem"), "gemm:m=1..8192,n=2560,k=8192,input=bf16");
+    cr_assert_str_eq(field(6, "problem"), "dual:m=1..8192,n=7168,k=4096,input=bf16");
+    cr_assert_str_eq(field(9, "problem"), "moe:tokens=1..8192,hidden=6144,inter=2048,experts=8,topk=2");
+    RUN(0, "NVFP4_SIM_DEVICES=none bench --dry-run --json --suite sweep --seed 1 --shard 0/10");
+    assert_array(COUNTS);
+    cr_assert_str_eq(field(COUNTS - 1, "problem"), "gemm:m=6358,n=2560,k=8192,input=bf16");
+
+    for (int seed = 2; seed < 22; seed++) {
+        char command[64];
+        snprintf(command, sizeof command, "bench --dry-run --suite sweep --seed %d", seed);
+        RUN(0, command);
+        cr_assert_null(strstr(out, "gemm:m=6358,n=2560"));
+        const char *line = out;
+        for (int layer = 0; layer < LAYERS; layer++) {
+            long last = 0, edges = 0;
+            for (int i = 0; i < COUNTS; i++, line = strchr(line, '\n') + 1) {
+                cr_assert(*line, "seed %d has too few cases", seed);
+                long tokens = strtol(strchr(line, '=') + 1, NULL, 10);
+                cr_assert(tokens > last && tokens <= 8192, "seed %d: %ld after %ld", seed, tokens, last);
+                edges |= (tokens - 1) & (tokens - 2) ? 0 : tokens - 1;
+                last = tokens;
+            }
+            cr_assert_eq(edges & 0xFFF, 0xFFD, "every power of two to 2048, but 2, has a count just past it");
+        }
+        cr_assert_str_empty(line);
+    }
 }
 
 Test(input, shapes_files_may_be_untidy)

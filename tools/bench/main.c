@@ -2,6 +2,9 @@
 #include "bench/measure.h"
 #include "bench/peak.h"
 #include "cli/output.h"
+#include "cli/sweep.h"
+
+#include <string.h>
 
 const char nv4_tool_name[] = "nvfp4-bench";
 
@@ -10,11 +13,12 @@ static const char SUMMARY[] =
     "larger of the time to read its weights and the time of its flops. It never tunes; nvfp4-tune does.";
 
 static const char EXAMPLES[] = "  nvfp4-bench --suite contest\n"
+                               "  nvfp4-bench --suite sweep --seed 7\n"
                                "  nvfp4-bench gemm:m=16,n=4096,k=4096,input=bf16 --overheads --json\n";
 
 typedef struct settings {
     nv4_options shared;
-    bool cache_only, overheads;
+    bool cache_only, overheads, dry_run;
     double peak_tflops;
 } settings;
 
@@ -30,6 +34,7 @@ static nvfp4_status prepare(settings *s, int argc, char **argv)
         {"--peak-tflops", "RATE",
          "The dense fp16 rate for floors. Default: measured with cuBLAS\nif it is installed, else a stated rate",
          .measure = &s->peak_tflops},
+        {"--dry-run", NULL, "Only list what would be timed", .is_set = &s->dry_run},
         {0},
     };
     NV4_TRY(nv4_options_parse(&s->shared, SUMMARY, flags, EXAMPLES, argc, argv));
@@ -39,6 +44,15 @@ static nvfp4_status prepare(settings *s, int argc, char **argv)
     if (s->cache_only && s->overheads)
         return nv4_fail(NVFP4_ERROR_INVALID_ARGUMENT, "--overheads compiles, to time a cold plan; drop --cache-only");
     return nv4_options_resolve(&s->shared, true);
+}
+
+static int counts_of(const nv4_options *options, const nv4_listed *listed, const nvfp4_problem *problem,
+                     int64_t *tokens)
+{
+    if (!listed->suite || strcmp(listed->suite, NV4_SWEEP) != 0)
+        return nv4_problem_buckets(problem, tokens);
+    nv4_sweep_counts(listed->text, options->seed, tokens);
+    return NV4_SWEEP_COUNTS;
 }
 
 /* Lists a result for each exact problem, if `items` is not NULL. Returns how many, or -1. */
@@ -52,11 +66,11 @@ static int list_results(const nv4_options *options, nv4_result *items)
             nv4_say("%s has no tokens, so there is nothing to time", options->problems.items[i].text);
             return -1;
         }
-        int64_t tokens[NV4_MAX_BUCKETS];
-        int buckets = nv4_problem_buckets(&problem, tokens);
-        for (int bucket = 0; bucket < buckets && items; bucket++)
-            items[count + bucket] = (nv4_result){.problem = i, .tokens = tokens[bucket]};
-        count += buckets;
+        int64_t tokens[NV4_MAX_BUCKETS + NV4_SWEEP_COUNTS];
+        int counts = counts_of(options, &options->problems.items[i], &problem, tokens);
+        for (int j = 0; j < counts && items; j++)
+            items[count + j] = (nv4_result){.problem = i, .tokens = tokens[j]};
+        count += counts;
     }
     return count;
 }
@@ -119,14 +133,8 @@ static bool recover(void *user, const char *why)
     return was_measuring;
 }
 
-static int benchmark(const settings *s)
+static int measure_and_print(const settings *s, nv4_results *results)
 {
-    int count = list_results(&s->shared, NULL);
-    if (count < 0)
-        return NV4_EXIT_USAGE;
-    size_t bytes = sizeof(nv4_results) + (size_t)count * sizeof(nv4_result);
-    nv4_results *results = nv4_shared_create(bytes);
-    results->count = list_results(&s->shared, results->items);
     results->with_overheads = s->overheads;
     if (s->peak_tflops > 0)
         results->peak = (nv4_peak){s->peak_tflops, NV4_PEAK_GIVEN, true};
@@ -142,6 +150,22 @@ static int benchmark(const settings *s)
         if (results->items[i].failure[0])
             exit_status = NV4_EXIT_FAILED;
     nv4_shared_destroy(bench.watchdog, sizeof(nv4_watchdog));
+    return exit_status;
+}
+
+static int benchmark(const settings *s)
+{
+    int count = list_results(&s->shared, NULL);
+    if (count < 0)
+        return NV4_EXIT_USAGE;
+    size_t bytes = sizeof(nv4_results) + (size_t)count * sizeof(nv4_result);
+    nv4_results *results = nv4_shared_create(bytes);
+    results->count = list_results(&s->shared, results->items);
+    int exit_status = NV4_EXIT_OK;
+    if (s->dry_run)
+        nv4_results_list(&s->shared, results);
+    else
+        exit_status = measure_and_print(s, results);
     nv4_shared_destroy(results, bytes);
     return exit_status;
 }

@@ -32,13 +32,19 @@ static const char *suite_of(const nv4_options *options, const nv4_result *result
     return options->problems.items[result->problem].suite;
 }
 
-static void write_json(const nv4_options *options, const nv4_results *results)
+/* To free(). */
+static char *text_of(const nv4_options *options, const nv4_result *result)
 {
-    for (int i = 0; i < results->done; i++) {
+    nvfp4_problem problem;
+    nv4_result_problem(options, result, &problem);
+    return nv4_problem_text(&problem);
+}
+
+static void write_json(const nv4_options *options, const nv4_results *results, int count)
+{
+    for (int i = 0; i < count; i++) {
         const nv4_result *result = &results->items[i];
-        nvfp4_problem problem;
-        nv4_result_problem(options, result, &problem);
-        char *text = nv4_problem_text(&problem);
+        char *text = text_of(options, result);
         nv4_json json = nv4_json_item(i);
         nv4_json_text(&json, "suite", suite_of(options, result));
         nv4_json_text(&json, "problem", text);
@@ -60,7 +66,7 @@ static void write_json(const nv4_options *options, const nv4_results *results)
         nv4_json_end(&json);
         free(text);
     }
-    nv4_json_end_array(results->done);
+    nv4_json_end_array(count);
 }
 
 static void tabulate(nv4_table *table, const nv4_options *options, const nv4_results *results, const nv4_result *result)
@@ -128,9 +134,22 @@ static void write_means(FILE *out, const nv4_options *options, const nv4_results
 void nv4_results_print(const nv4_options *options, const nv4_results *results)
 {
     if (options->json)
-        write_json(options, results);
+        write_json(options, results, results->done);
     else
         write_table(options, results);
     if (results->done > 0)
         write_means(options->json ? stderr : stdout, options, results);
+}
+
+void nv4_results_list(const nv4_options *options, const nv4_results *results)
+{
+    if (options->json) {
+        write_json(options, results, results->count);
+        return;
+    }
+    for (int i = 0; i < results->count; i++) {
+        char *text = text_of(options, &results->items[i]);
+        puts(text);
+        free(text);
+    }
 }

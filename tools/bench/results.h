@@ -39,5 +39,7 @@ typedef struct nv4_results {
 void nv4_result_problem(const nv4_options *options, const nv4_result *result, nvfp4_problem *exact);
 
 void nv4_results_print(const nv4_options *options, const nv4_results *results);
+/* Only the problems, before any is measured. */
+void nv4_results_list(const nv4_options *options, const nv4_results *results);
 
 #endif

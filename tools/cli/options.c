@@ -1,11 +1,14 @@
 #include "cli/options.h"
 
 #include "cli/output.h"
+#include "cli/sweep.h"
 #include "compile/compile.h"
 
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
+
+enum { NO_SEED = -1 };
 
 static const double DEFAULT_TIME_LIMIT = 5;
 
@@ -13,9 +16,11 @@ nvfp4_status nv4_options_parse(nv4_options *options, const char *summary, const 
                                int argc, char **argv)
 {
     options->time_limit = DEFAULT_TIME_LIMIT;
+    options->seed = NO_SEED;
     const nv4_flag shared[] = {
         {.help = "Problems, besides those written out (gemv:m=7168,k=16384,l=1):"},
         {"--suite", "NAME", NV4_SUITE_NAMES, .list = &options->suites},
+        {"--seed", "N", "Draws the layers and counts of --suite sweep. Default: 1", .count = &options->seed},
         {"--shapes", "FILE", "A problem a line, with # comments; - is standard input", .list = &options->shapes},
         {"--shard", "I/N", "Only every Nth problem, from number I; I counts from 0", .text = &options->shard},
         {.help = "General:"},
@@ -81,12 +86,23 @@ static nvfp4_status resolve_pins(nv4_options *options)
     return NVFP4_OK;
 }
 
+static nvfp4_status add_suites(nv4_options *options)
+{
+    bool seed_is_idle = options->seed != NO_SEED;
+    if (options->seed == NO_SEED)
+        options->seed = NV4_SWEEP_DEFAULT_SEED;
+    for (int i = 0; i < options->suites.count; i++) {
+        NV4_TRY(nv4_problems_add_suite(&options->problems, options->suites.items[i], options->seed));
+        seed_is_idle = seed_is_idle && strcasecmp(options->suites.items[i], NV4_SWEEP) != 0;
+    }
+    return seed_is_idle ? nv4_fail(NVFP4_ERROR_INVALID_ARGUMENT, "--seed needs --suite " NV4_SWEEP) : NVFP4_OK;
+}
+
 nvfp4_status nv4_options_resolve(nv4_options *options, bool needs_problems)
 {
     NV4_TRY(resolve_context(options));
     NV4_TRY(resolve_pins(options));
-    for (int i = 0; i < options->suites.count; i++)
-        NV4_TRY(nv4_problems_add_suite(&options->problems, options->suites.items[i]));
+    NV4_TRY(add_suites(options));
     for (int i = 0; i < options->typed.count; i++) {
         nvfp4_status status = nv4_problems_add(&options->problems, options->typed.items[i], NULL);
         if (status != NVFP4_OK)

@@ -8,7 +8,7 @@
 typedef struct nv4_options {
     nv4_strings typed, suites, shapes, variants;
     const char *family, *shard, *cache_dir, *compiler, *features, *arch;
-    int64_t device;
+    int64_t device, seed;
     double time_limit;
     bool json, verbose, trust_shared_cache;
 

@@ -17,7 +17,7 @@ typedef struct nv4_problems {
 } nv4_problems;
 
 nvfp4_status nv4_problems_add(nv4_problems *problems, const char *text, const char *suite);
-nvfp4_status nv4_problems_add_suite(nv4_problems *problems, const char *name);
+nvfp4_status nv4_problems_add_suite(nv4_problems *problems, const char *name, int64_t seed);
 /* One problem a line; "-" is standard input. */
 nvfp4_status nv4_problems_add_file(nv4_problems *problems, const char *path);
 
@@ -28,6 +28,6 @@ void nv4_problems_get(const nv4_problems *problems, int index, nvfp4_problem *pr
 void nv4_problems_free(nv4_problems *problems);
 
 #define NV4_SUITE_NAMES \
-    "gemv, gemm, dual, grouped, contest (those four),\ngemv-swizzled, decode, decode-bf16, prefill, moe"
+    "gemv, gemm, dual, grouped, contest (those four),\ngemv-swizzled, decode, decode-bf16, prefill, moe, sweep"
 
 #endif

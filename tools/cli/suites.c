@@ -2,6 +2,7 @@
 #include "cli/problems.h"
 
 #include "base/arith.h"
+#include "cli/sweep.h"
 
 #include <stdio.h>
 #include <strings.h>
@@ -60,8 +61,10 @@ static const struct {
     {"moe", moe, "", false},
 };
 
-nvfp4_status nv4_problems_add_suite(nv4_problems *problems, const char *name)
+nvfp4_status nv4_problems_add_suite(nv4_problems *problems, const char *name, int64_t seed)
 {
+    if (strcasecmp(name, NV4_SWEEP) == 0)
+        return nv4_sweep_add(problems, seed);
     bool found = false;
     for (int i = 0; i < NV4_COUNT(suites); i++) {
         if (strcasecmp(name, suites[i].name) != 0 && !(suites[i].in_contest && strcasecmp(name, "contest") == 0))
@@ -75,7 +78,7 @@ nvfp4_status nv4_problems_add_suite(nv4_problems *problems, const char *name)
     }
     if (found)
         return NVFP4_OK;
-    nv4_set_error("unknown suite \"%s\"; the suites are contest", name);
+    nv4_set_error("unknown suite \"%s\"; the suites are " NV4_SWEEP ", contest", name);
     for (int i = 0; i < NV4_COUNT(suites); i++)
         nv4_set_error("%s, %s", nvfp4_last_error(), suites[i].name);
     return NVFP4_ERROR_INVALID_ARGUMENT;

@@ -1,9 +1,11 @@
 """The benchmark suites: the same problems as nvfp4-bench's."""
 
+import subprocess
 from dataclasses import dataclass, replace
 
 # What identifies a shape in a problem's text, whatever its types and layouts.
 SIZE_KEYS = ("m", "n", "k", "l", "tokens", "hidden", "inter", "experts", "topk")
+SWEEP = "sweep"
 
 
 @dataclass(frozen=True)
@@ -19,6 +21,11 @@ class Case:
     swizzled: bool = False
     experts: int = 0
     topk: int = 1
+    seed: int | None = None  # of the sweep that drew it
+
+    @property
+    def swept(self) -> bool:
+        return self.suite == SWEEP
 
     @property
     def output_type(self) -> str:
@@ -50,14 +57,38 @@ class Case:
             text += f",input={self.input_type}"
         return text + (",weight_scales=swizzled,input_scales=swizzled" if self.swizzled else "")
 
+    @property
+    def heading(self) -> dict[str, object]:
+        """What names it in the JSON."""
+        return {"suite": self.suite, "problem": self.problem} | ({"seed": self.seed} if self.swept else {})
+
+
+def parse(problem: str) -> tuple[str, dict[str, str]]:
+    op, _, rest = problem.partition(":")
+    return op, dict(field.split("=") for field in rest.split(","))
+
 
 def shape_of(problem: str) -> str:
     """The operation and sizes alone, in one spelling."""
-    op, _, rest = problem.partition(":")
-    fields = dict(field.split("=") for field in rest.split(","))
+    op, fields = parse(problem)
     if fields.get("l") == "1":
         del fields["l"]
     return op + ":" + ",".join(f"{key}={fields[key]}" for key in SIZE_KEYS if key in fields)
+
+
+def swept_case(problem: str, seed: int) -> Case:
+    op, fields = parse(problem)
+    sizes = {key: int(fields[key]) for key in SIZE_KEYS if key in fields}
+    tokens, n, k = (sizes[key] for key in (("tokens", "inter", "hidden") if op == "moe" else ("m", "n", "k")))
+    experts, topk = sizes.get("experts", 0), sizes.get("topk", 1)
+    return Case(SWEEP, op, (tokens,), n, k, "bf16", experts=experts, topk=topk, seed=seed)
+
+
+def draw_sweep(bench_tool: str, seed: int) -> list[Case]:
+    """nvfp4-bench defines the sweep."""
+    command = [bench_tool, "--suite", SWEEP, "--seed", str(seed), "--dry-run"]
+    listing = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
+    return [swept_case(problem, seed) for problem in listing.split()]
 
 
 def _dense(suite: str, op: str, shapes: list[tuple[int, int, int]], input_type: str = "fp4") -> list[Case]:

@@ -10,6 +10,7 @@ from child import CallError, Child, HangError
 
 TRIAL_REPLAYS = 3
 FINAL_REPLAYS = 21
+SWEEP_REPLAYS = 15
 FINALISTS = 2  # of each contender
 SLOW_STEP_SECONDS = 60
 HANGS_TO_GIVE_UP = 2
@@ -66,20 +67,20 @@ class Contest:
         return trials
 
     def _final(self, case: Case, finalists: list[Record], trials: list[Record]) -> list[Record]:
-        seconds = 4 * self._hang_seconds
+        seconds, replays = 4 * self._hang_seconds, SWEEP_REPLAYS if case.swept else FINAL_REPLAYS
         try:
-            return self._measure(case, finalists, FINAL_REPLAYS, seconds)
+            return self._measure(case, finalists, replays, seconds)
         except CallError:
             pass
         # One of them fails only at times. Find it, and hold the final without it.
         sound = []
         for record in finalists:
             try:
-                self._measure(case, [record], FINAL_REPLAYS, seconds)
+                self._measure(case, [record], replays, seconds)
                 sound.append(record)
             except CallError as error:
                 trials.append({"contender": record["contender"], "config": record["config"], "failure": str(error)})
-        return self._measure(case, sound, FINAL_REPLAYS, seconds) if sound else []
+        return self._measure(case, sound, replays, seconds) if sound else []
 
     def run(self, case: Case, configs: dict[str, Any], search_until: float) -> Record:
         """`configs` has a list for each contender; Humming's has a list for each stage."""
@@ -92,8 +93,14 @@ class Contest:
                 own = [self._try(case, name, config) for config in options]
             trials += own
             finalists += sorted((trial for trial in own if "us" in trial), key=lambda trial: trial["us"])[:FINALISTS]
+        return self._decide(case, finalists, trials)
 
-        result: Record = {"suite": case.suite, "problem": case.problem, "best": {}, "trials": trials}
+    def run_defaults(self, case: Case, configs: dict[str, Any]) -> Record:
+        """With no search: each contender has one configuration."""
+        return self._decide(case, [{"contender": name, "config": config} for name, config in configs.items()], [])
+
+    def _decide(self, case: Case, finalists: list[Record], trials: list[Record]) -> Record:
+        result: Record = case.heading | {"best": {}, "trials": trials}
         try:
             final = self._final(case, finalists, trials) if finalists else []
         except CallError as error:

@@ -1,9 +1,9 @@
 """The configurations of Humming that are tried on a case, and their compilation."""
 
+import functools
 import hashlib
 import json
 import math
-import shutil
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -38,7 +38,13 @@ def layers(case: Case) -> list[Any]:
     shapes = [(case.weight_rows, case.k)] + ([(case.k, case.n)] if case.op == "moe" else [])
     experts = case.matrices if case.matrices > 1 else 0
     dtype = TYPES[case.output_type]
-    return [prepare_layer_config(n, k, NVFP4, num_experts=experts, torch_dtype=dtype) for n, k in shapes]
+    return [_layer(n, k, experts, dtype) for n, k in shapes]
+
+
+@functools.cache
+def _layer(n: int, k: int, experts: int, dtype: torch.dtype) -> Any:
+    padding = {"pad_n_to_multiple": 256, "pad_k_to_multiple": 128}  # as in vLLM
+    return prepare_layer_config(n, k, NVFP4, num_experts=experts, torch_dtype=dtype, **padding)
 
 
 def _tile(mma: str, block: tuple[int, int, int], warp_n: int, warp_k: int, ctas: int, **more: Any) -> dict[str, Any]:
@@ -106,6 +112,29 @@ def _candidates(case: Case, layer: Any) -> Iterator[Kernel]:
         yield {"gemm_type": gemm_type, "tuning": tuning}
 
 
+def _publish(path: Path, data: bytes) -> None:
+    """Whole or not at all, since other threads and runs may share the folder."""
+    partial = path.with_suffix(f".{time.monotonic_ns()}")
+    partial.write_bytes(data)
+    partial.replace(path)
+
+
+def _name_for(*facts: object) -> str:
+    return hashlib.sha256(repr((humming.__version__, *facts)).encode()).hexdigest()[:32]
+
+
+def _served(case: Case, layer: Any, folder: Path) -> Kernel:
+    """What vLLM runs: it looks the count up in Humming's table of defaults for the layer."""
+    gemm_type = "indexed" if case.op == "moe" else "dense"
+    rows = sum(case.tokens) * case.topk
+    # An MoE layer's table takes seconds to make.
+    kept = folder / f"{_name_for(torch.cuda.get_device_name(0), layer.to_str())}.json"
+    if not kept.exists():
+        _publish(kept, json.dumps(get_heuristics_config(layer, gemm_type=gemm_type)).encode())
+    table = json.loads(kept.read_text())
+    return {"gemm_type": gemm_type, "tuning": next(tuning for above, most, tuning in table if above < rows <= most)}
+
+
 def kernels(case: Case, layer: Any, limit: int) -> list[Kernel]:
     """The first `limit` distinct candidates that fit the layer and the GPU."""
     distinct: dict[str, Kernel] = {}
@@ -126,23 +155,29 @@ def config_texts(kernel: Kernel) -> dict[str, str]:
     }
 
 
-def compile_all(cases: list[Case], limit: int, seconds: float) -> dict[Case, list[list[tuple[Kernel, str | None]]]]:
+def compile_all(
+    cases: list[Case], limit: int, seconds: float, folder: Path
+) -> dict[Case, list[list[tuple[Kernel, str | None]]]]:
     """For each stage of each case, its kernels and why each cannot be used. Every default is compiled first."""
     deadline = time.monotonic() + seconds
 
-    def compile_one(layer: Any, kernel: Kernel, rank: int) -> str | None:
+    def compile_one(layer: str, compute: str, tuning: str, rank: int) -> str | None:
         if rank > 0 and time.monotonic() > deadline:
             return "no time was left to compile it"
         try:
-            HummingKernel.prepare_kernels(layer.to_str(), **config_texts(kernel), device=0)
+            HummingKernel.prepare_kernels(layer, compute, tuning, device=0)
         except Exception as error:  # it refuses a configuration with any kind of exception
             return f"not compiled: {error!r}"
         return None
 
-    stages = {case: [(layer, kernels(case, layer, limit)) for layer in layers(case)] for case in cases}
+    def tried(case: Case, layer: Any) -> list[Kernel]:
+        return [_served(case, layer, folder)] if case.swept else kernels(case, layer, limit)
+
+    stages = {case: [(layer, tried(case, layer)) for layer in layers(case)] for case in cases}
     with ThreadPoolExecutor(get_available_cpu_count()) as pool:
+        submit = functools.cache(pool.submit)  # cases share kernels, and a second thread would only wait for the first
         faults = {
-            (case, stage, rank): pool.submit(compile_one, layer, options[rank], rank)
+            (case, stage, rank): submit(compile_one, layer.to_str(), *config_texts(options[rank]).values(), rank)
             for rank in range(limit)
             for case in cases
             for stage, (layer, options) in enumerate(stages[case])
@@ -162,14 +197,12 @@ def keep_cubins_in(folder: Path) -> None:
     compile_afresh = Compiler.compile.__func__
 
     def compile_or_reuse(compiler: Any, /, code: str, sm_version: str, kernel_expr: str, **options: Any) -> str:
-        key = hashlib.sha256(repr((humming.__version__, sm_version, kernel_expr, code)).encode()).hexdigest()
-        cubin = folder / f"{key[:32]}.cubin"
+        cubin = folder / f"{_name_for(sm_version, kernel_expr, code)}.cubin"
         if not cubin.exists():
             built = compile_afresh(compiler, code, sm_version, kernel_expr, **options)
-            Path(shutil.copy(built, cubin.with_suffix(f".{time.monotonic_ns()}"))).replace(cubin)
+            _publish(cubin, Path(built).read_bytes())
         return str(cubin)
 
-    folder.mkdir(parents=True, exist_ok=True)
     Compiler.compile = classmethod(compile_or_reuse)
 
 

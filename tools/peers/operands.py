@@ -1,5 +1,6 @@
 """A case's random data, its fp32 reference, and the check that every result must pass."""
 
+import functools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -25,6 +26,11 @@ _RMS = 3.4  # of a random code times a random scale
 T = TypeVar("T")
 
 
+@functools.cache
+def _pairs(device: torch.device) -> torch.Tensor:
+    return torch.tensor([(_CODES[byte & 15], _CODES[byte >> 4]) for byte in range(256)], device=device)
+
+
 @dataclass
 class Quantised:
     values: torch.Tensor  # uint8 [matrices, rows, k / 2]
@@ -39,11 +45,15 @@ class Quantised:
         return cls(values, scales, 2.0 ** round(math.log2(rms / _RMS)))
 
     def matrix(self, index: int) -> torch.Tensor:
-        pairs = torch.tensor([(_CODES[byte & 15], _CODES[byte >> 4]) for byte in range(256)], device=self.values.device)
         rows = self.values.shape[1]
-        blocks = pairs[self.values[index].int()].view(rows, -1, 16)
+        blocks = _pairs(self.values.device)[self.values[index].int()].view(rows, -1, 16)
         scales = self.scales[index].view(torch.float8_e4m3fn).float() * self.global_scale
         return (blocks * scales.unsqueeze(-1)).view(rows, -1)
+
+    def halves(self) -> list["Quantised"]:
+        """A gate and its up projection, as tensors of their own."""
+        pairs = zip(self.values.chunk(2, dim=1), self.scales.chunk(2, dim=1), strict=True)
+        return [Quantised(values.contiguous(), scales.contiguous(), self.global_scale) for values, scales in pairs]
 
 
 @dataclass
@@ -59,6 +69,19 @@ class Entry:
     call: Callable[[int], object]
     calls: int
     output: torch.Tensor
+    epsilon: float | None = None  # of its arithmetic, if that is coarser than the output's type
+
+    @classmethod
+    def returning(cls, product: Callable[[int], torch.Tensor], calls: int, epsilon: float | None = None) -> "Entry":
+        """For a product that allocates its result. It is called once now, which compiles what it needs."""
+        nothing = torch.empty(0)
+
+        def call(index: int) -> None:
+            entry.output = nothing  # so that every call writes to the same memory, as the other contenders' do
+            entry.output = product(index)
+
+        entry = cls(call, calls, product(0), epsilon)
+        return entry
 
 
 class Operands:
@@ -94,10 +117,15 @@ class Operands:
 
     def _moe(self, routing: Routing) -> torch.Tensor:
         output = torch.zeros_like(self.input, dtype=torch.float32)
-        for expert in set(routing.ids.flatten().tolist()):
-            tokens, slots = (routing.ids == expert).nonzero(as_tuple=True)
-            inner = self._activate(self.input[tokens].float() @ self.weights.matrix(expert).T)
-            output[tokens] += (inner @ self.down.matrix(expert).T) * routing.weights[tokens, slots].unsqueeze(1)
+        ids, inputs = routing.ids.flatten(), self.input.float()
+        order, counts = ids.argsort(), ids.bincount().tolist()
+        parts = zip(
+            (order // self.case.topk).split(counts), routing.weights.view(-1, 1)[order].split(counts), strict=True
+        )
+        for expert, (tokens, weights) in enumerate(parts):
+            if counts[expert]:
+                inner = self._activate(inputs[tokens] @ self.weights.matrix(expert).T)
+                output.index_add_(0, tokens, (inner @ self.down.matrix(expert).T) * weights)
         return output
 
     def new_output(self, dtype: torch.dtype | None = None) -> torch.Tensor:
@@ -107,12 +135,12 @@ class Operands:
         """A pass goes through the copies a whole number of times. MoE changes its routing instead."""
         return len(self.routings) or copies * math.ceil(FEWEST_CALLS / copies)
 
-    def check(self, output: torch.Tensor) -> float:
+    def check(self, entry: Entry) -> float:
         """The relative RMS error of a pass's last call. Raises if the result is wrong."""
-        difference = output.float() - self.expected
+        difference = entry.output.float() - self.expected
         rms = float(difference.norm() / self.expected.norm())
         worst = float(difference.abs().max() / self.expected.abs().max())
-        epsilon = torch.finfo(output.dtype).eps
+        epsilon = entry.epsilon or torch.finfo(entry.output.dtype).eps
         if not (rms <= RMS_TOLERANCE * epsilon and worst <= WORST_TOLERANCE * epsilon):
             raise ArithmeticError(f"wrong result: the RMS error is {rms:.2g} and the worst is {worst:.2g}")
         return rms

@@ -10,9 +10,11 @@ from pathlib import Path
 from typing import Any
 
 import chart
-from cases import SUITES, shape_of
+import sweep_chart
+import sweep_report
+from cases import SUITES, SWEEP, shape_of
+from tables import NAMES, ratio, setting, table
 
-NAMES = {"nvfp4": "libnvfp4", "cublas": "cuBLAS", "humming": "Humming", "marlin": "Marlin", "floor": "Floor"}
 PEERS = ("cublas", "humming", "marlin")
 
 
@@ -65,15 +67,6 @@ def read_rows(runs: list[dict[str, Any]], floors: list[dict[str, Any]], marlin: 
     return sorted(rows.values(), key=lambda row: SUITES.index(row.suite))
 
 
-def _table(header: list[str], lines: list[list[str]], text_columns: int) -> str:
-    rule = ["---" if i < text_columns else "--:" for i in range(len(header))]
-    return "\n".join("| " + " | ".join(cells) + " |" for cells in [header, rule, *lines])
-
-
-def _ratio(value: float | None) -> str:
-    return "" if value is None else f"{value:.2f}"
-
-
 def _mean_speedup(rows: list[Row], against: str) -> float | None:
     speedups = [speedup for row in rows if (speedup := row.speedup(against))]
     return statistics.geometric_mean(speedups) if speedups else None
@@ -93,10 +86,10 @@ def suite_table(rows: list[Row]) -> str:
             f"**{cell}**" if name != "floor" and fastest and row.us.get(name) == fastest else cell
             for name, cell in zip(columns, cells, strict=True)
         ]
-        lines.append([row.label, *cells, _ratio(row.speedup("best peer")), _ratio(_inverse(row.speedup("floor")))])
-    means = [_ratio(_mean_speedup(rows, "best peer")), _ratio(_inverse(_mean_speedup(rows, "floor")))]
+        lines.append([row.label, *cells, ratio(row.speedup("best peer")), ratio(_inverse(row.speedup("floor")))])
+    means = [ratio(_mean_speedup(rows, "best peer")), ratio(_inverse(_mean_speedup(rows, "floor")))]
     lines.append(["Geometric mean", *[""] * len(columns), *means])
-    return _table(["Shape", *(NAMES[name] for name in columns), "Speed-up over best peer", "Time / floor"], lines, 1)
+    return table(["Shape", *(NAMES[name] for name in columns), "Speed-up over best peer", "Time / floor"], lines, 1)
 
 
 def target_line(rows: list[Row], target: Target) -> list[str]:
@@ -113,9 +106,7 @@ def target_line(rows: list[Row], target: Target) -> list[str]:
         verdict = f"only {count} of {len(rows)} shapes fully measured"
     else:
         verdict = "met" if (reached >= target.factor if target.faster else reached <= target.factor) else "**missed**"
-    # A near miss must not round to the target.
-    mean = f"{reached:.3f}" if _ratio(reached) == _ratio(target.factor) else _ratio(reached)
-    return [f"`{rows[0].suite}`", f"{wording} {against}", verdict, mean]
+    return [f"`{rows[0].suite}`", f"{wording} {against}", verdict, ratio(reached, target.factor)]
 
 
 def losses(rows: list[Row]) -> str:
@@ -127,19 +118,18 @@ def losses(rows: list[Row]) -> str:
     ]
     if not lines:
         return "No shape that was measured is slower than Humming or Marlin."
-    table = _table(["Suite", "Shape", "Peer", "Time / peer's"], lines, 3)
-    return f"These shapes are slower than Humming or Marlin:\n\n{table}"
+    listing = table(["Suite", "Shape", "Peer", "Time / peer's"], lines, 3)
+    return f"These shapes are slower than Humming or Marlin:\n\n{listing}"
 
 
 def markdown(rows: list[Row], run: dict[str, Any], marlin: dict[str, Any]) -> str:
     suites = {suite: [row for row in rows if row.suite == suite] for suite in dict.fromkeys(row.suite for row in rows)}
-    versions = ", ".join(f"{NAMES[name]} {version}" for name, version in run["versions"].items())
-    notes = [f"{run['gpu']}; {versions}; PyTorch {run['torch']}. Times are in microseconds, and the fastest is bold."]
+    notes = [f"{setting(run)} Times are in microseconds, and the fastest is bold."]
     if any("marlin" in row.us for row in rows):
         notes.append(marlin["source"])
     notes += [f"{NAMES[name]} was not run." for name in ("cublas", "humming") if name not in run["versions"]]
     targets = [target_line(own, target) for suite, own in suites.items() for target in TARGETS[suite.split("-")[0]]]
-    parts = [" ".join(notes), _table(["Suite", "Target", "Result", "Geometric mean"], targets, 3), losses(rows)]
+    parts = [" ".join(notes), table(["Suite", "Target", "Result", "Geometric mean"], targets, 3), losses(rows)]
     parts += [f"### `{suite}`\n\n{suite_table(own)}" for suite, own in suites.items()]
     return "\n\n".join(parts)
 
@@ -154,18 +144,32 @@ def draw(rows: list[Row], gpu: str) -> str:
     return chart.svg(bars, "Speed-up over the fastest peer on each shape", f"{gpu}. Peers: {peers}.")
 
 
+def _items(paths: list[Path]) -> list[dict[str, Any]]:
+    return [item for path in paths for item in json.loads(path.read_text())]
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("runs", nargs="+", type=Path, metavar="FILE", help="bench.py's output; later files win")
     parser.add_argument("--floors", action="append", default=[], type=Path, metavar="FILE", help="nvfp4-bench --json")
+    parser.add_argument("--tuned", action="append", default=[], type=Path, metavar="FILE", help="nvfp4-tune --json")
     parser.add_argument("--chart", type=Path, metavar="FILE", help="the SVG file to write")
     arguments = parser.parse_args()
     marlin = json.loads(Path(__file__).with_name("marlin.json").read_text())
     try:
         runs = [json.loads(path.read_text()) for path in arguments.runs]
-        floors = [item for path in arguments.floors for item in json.loads(path.read_text())]
+        floors, tuned = _items(arguments.floors), _items(arguments.tuned)
         if len(gpus := {run["gpu"] for run in runs}) > 1:
             raise ValueError(f"the runs are from different GPUs: {', '.join(sorted(gpus))}")
+        suites = {result["suite"] for run in runs for result in run["results"] + run["not_run"]}
+        if suites == {SWEEP}:
+            points = sweep_report.read_points(runs, floors)
+            if arguments.chart:
+                arguments.chart.write_text(sweep_chart.svg(points, runs[0]["gpu"]))
+            print(sweep_report.markdown(points, runs[-1], tuned))
+            return
+        if SWEEP in suites or tuned:
+            raise ValueError("the sweep has a report of its own, and --tuned belongs to that one")
         rows = read_rows(runs, floors, marlin)
         if arguments.chart:
             arguments.chart.write_text(draw(rows, runs[0]["gpu"]))
@@ -173,7 +177,7 @@ def main() -> None:
     except (OSError, ValueError) as error:
         sys.exit(f"report.py: {error}")
     except (KeyError, TypeError, AttributeError) as error:
-        sys.exit(f"report.py: FILE must come from bench.py, and --floors from nvfp4-bench --json ({error!r})")
+        sys.exit(f"report.py: FILE must come from bench.py, and the others from --json runs ({error!r})")
 
 
 if __name__ == "__main__":

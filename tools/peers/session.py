@@ -19,12 +19,18 @@ Choice = tuple[str, Any]
 
 
 class Session:
-    def __init__(self, cubins: Path | None) -> None:
+    def __init__(self, folder: Path, contenders: list[str], sweeps: bool) -> None:
+        gc.freeze()  # a collection for each case then skips all that was imported
         torch.cuda.set_device(0)
         torch.cuda.set_stream(torch.cuda.Stream())  # the default stream cannot be captured
         torch.set_float32_matmul_precision("highest")
-        if cubins:
-            importlib.import_module("humming_kernels").keep_cubins_in(cubins)
+        self._folder = folder
+        folder.mkdir(parents=True, exist_ok=True)
+        if "humming" in contenders:
+            importlib.import_module("humming_kernels").keep_cubins_in(folder)
+        if sweeps and "nvfp4" in contenders:
+            # Nothing is ever tuned into this folder, so it holds no record.
+            importlib.import_module("nvfp4").configure(cache_dir=folder / "sweep")
         self._flush = torch.ones(2 * torch.cuda.get_device_properties(0).L2_cache_size // 4, device=DEVICE)
         self._operands: Operands | None = None
         self._contenders: dict[str, Any] = {}
@@ -42,7 +48,7 @@ class Session:
         torch.cuda.synchronize()
 
     def compile_humming(self, cases: list[Case], limit: int, seconds: float) -> Any:
-        return importlib.import_module("humming_kernels").compile_all(cases, limit, seconds)
+        return importlib.import_module("humming_kernels").compile_all(cases, limit, seconds, self._folder)
 
     def _load(self, case: Case) -> Operands:
         if self._operands is None or self._operands.case != case:
@@ -50,11 +56,14 @@ class Session:
             for held in (self._graphs, self._entries, self._contenders):
                 held.clear()
             gc.collect()
+            # A graph's memory is not used again until it is given back.
+            if torch.cuda.memory_reserved() > torch.cuda.get_device_properties(0).total_memory // 4:
+                torch.cuda.empty_cache()
             self._operands = Operands(case, DEVICE)
         return self._operands
 
     def prepare(self, case: Case, choices: list[Choice]) -> None:
-        """The slow steps that launch none of the kernels on trial."""
+        """The slow steps that launch none of the kernels that a search tries."""
         operands = self._load(case)
         for name, config in choices:
             if name not in self._contenders:
@@ -80,10 +89,10 @@ class Session:
 
     def _check(self, key: str) -> float:
         assert self._operands is not None
-        graph, output = self._capture(key), self._entries[key].output
-        output.fill_(torch.nan)
+        graph, entry = self._capture(key), self._entries[key]
+        entry.output.fill_(torch.nan)
         graph.replay()
-        return self._operands.check(output)
+        return self._operands.check(entry)
 
     def measure(self, choices: list[Choice], replays: int) -> list[dict[str, float]]:
         """Times prepared choices in turn, and checks each one's result both before and after."""

@@ -12,11 +12,21 @@ from operands import Entry, Operands, rotation
 def configs(case: Case, has_humming: bool) -> list[str]:
     if case.op == "moe":
         return []
-    if case.op == "dual":
+    if case.op == "dual":  # the faster comes last
         return ["mm, then PyTorch's silu and mul"] + ["mm, then Humming's activation"] * has_humming
     if case.op == "grouped":
         return ["mm", "_grouped_mm in bf16"]
     return ["bmm", "mm"] if case.matrices > 1 else ["mm"]
+
+
+def activate(config: str, sums: torch.Tensor, output: torch.Tensor) -> None:
+    if "Humming" in config:
+        from humming_kernels import silu_and_multiply
+
+        silu_and_multiply(sums, output)
+    else:
+        gate, up = sums.chunk(2, dim=1)
+        torch.mul(torch.nn.functional.silu(gate), up, out=output)
 
 
 class Contender:
@@ -42,12 +52,8 @@ class Contender:
             else:
                 for (rows, group_sums), matrix in zip(groups, weights, strict=True):
                     torch.mm(rows, matrix, out=group_sums)
-            if "Humming" in config:
-                from humming_kernels import silu_and_multiply
-
-                silu_and_multiply(sums, output)
-            elif case.gated:
-                torch.mul(torch.nn.functional.silu(sums[:, : case.n]), sums[:, case.n :], out=output)
+            if case.gated:
+                activate(config, sums, output)
 
         entry = Entry(call, operands.calls(len(copies)), output)
         return entry

@@ -1,7 +1,7 @@
 """Humming, on weights that it repacked and inputs that were decoded beforehand.
 
 It has no kernels for sorting tokens by expert or for the weighted sum. The sorting is done outside the timed call, in
-its favour, and the sum is one torch.bmm.
+its favour, and the sum is one Triton kernel, as in vLLM.
 """
 
 from collections.abc import Callable
@@ -14,6 +14,7 @@ from humming import ops
 from humming.forward import humming_forward
 from humming.transform import transform_humming_tensors
 
+from glue import weighted_sum
 from humming_kernels import Kernel, config_texts, layers, silu_and_multiply
 from operands import Entry, Operands, Quantised, rotation
 
@@ -28,19 +29,20 @@ def _repack(layer: Any, matrix: Quantised) -> Tensors:
     return dict(transform_humming_tensors(layer, tensors))
 
 
-def sort_into_tiles(ids: list[int], tile: int, device: torch.device) -> Tensors:
+def sort_into_tiles(ids: torch.Tensor, tile: int) -> Tensors:
     """Each expert's rows, padded to whole tiles with the number of rows."""
-    rows_of: dict[int, list[int]] = {}
-    for row, expert in enumerate(ids):
-        rows_of.setdefault(expert, []).append(row)
-    rows: list[int] = []
-    experts: list[int] = []
-    for expert, own in sorted(rows_of.items()):
-        padded = own + [len(ids)] * (-len(own) % tile)
-        rows += padded
-        experts += [expert] * (len(padded) // tile)
-    lists = {"sorted_ids": rows, "expert_ids": experts, "num_tokens_padded": [len(rows)]}
-    return {name: torch.tensor(values, dtype=torch.int32, device=device) for name, values in lists.items()}
+    experts, rows = ids.long().sort(stable=True)
+    counts = experts.bincount()
+    tiles = (counts + tile - 1) // tile
+    padding = tiles * tile - counts
+    places = torch.arange(len(rows), device=ids.device) + (padding.cumsum(0) - padding)[experts]
+    padded = rows.new_full((int(tiles.sum()) * tile,), len(rows)).index_copy_(0, places, rows)
+    tensors = {
+        "sorted_ids": padded,
+        "expert_ids": torch.repeat_interleave(tiles),
+        "num_tokens_padded": rows.new_full((1,), len(padded)),
+    }
+    return {name: tensor.int() for name, tensor in tensors.items()}
 
 
 class Contender:
@@ -51,9 +53,9 @@ class Contender:
         self._layers = layers(case)
         self._copies = [rotation(_repack(self._layers[0], operands.weights))]
         if case.op == "moe":
-            self._copies.append([_repack(self._layers[1], operands.down)])
-        group_of_row = [group for group, tokens in enumerate(case.tokens) for _ in range(tokens)]
-        self._ids = [routing.ids.flatten().tolist() for routing in operands.routings] or [group_of_row]
+            self._copies.append(rotation(_repack(self._layers[1], operands.down)))
+        group_of_row = torch.repeat_interleave(torch.tensor(case.tokens, device=self._device))
+        self._ids = [routing.ids.flatten() for routing in operands.routings] or [group_of_row]
         self._tiles: dict[int, list[Tensors]] = {}
 
     def _routes(self, kernel: Kernel) -> list[Tensors]:
@@ -63,7 +65,7 @@ class Contender:
             return [{"expert_layout": torch.tensor([0, *accumulate(self._case.tokens)], device=self._device)}]
         tile = kernel["tuning"]["block_shape"][0]
         if tile not in self._tiles:
-            self._tiles[tile] = [sort_into_tiles(ids, tile, self._device) for ids in self._ids]
+            self._tiles[tile] = [sort_into_tiles(ids, tile) for ids in self._ids]
         return self._tiles[tile]
 
     def _stage(self, stage: int, kernel: Kernel, inputs: torch.Tensor, outputs: torch.Tensor) -> Callable[[int], None]:
@@ -94,13 +96,12 @@ class Contender:
         ]
         if case.op == "moe":
             routed = inputs.new_zeros(len(inputs), case.topk, case.k)
-            weights = [routing.weights.to(operands.dtype).unsqueeze(1) for routing in operands.routings]
 
-            def weighted_sum(index: int) -> None:
-                torch.bmm(weights[index], routed, out=output.unsqueeze(1))
+            def combine(index: int) -> None:
+                weighted_sum(routed, operands.routings[index].weights, output)
 
-            weighted_sum(0)  # loads cuBLAS now
-            steps += [self._stage(1, kernels[1], activated, routed.view(rows, case.k)), weighted_sum]
+            combine(0)  # compiles now too
+            steps += [self._stage(1, kernels[1], activated, routed.view(rows, case.k)), combine]
         return Entry(lambda index: [step(index) for step in steps], calls, output)
 
 
