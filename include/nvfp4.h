@@ -61,6 +61,7 @@ NVFP4_API const char *nvfp4_last_error(void);
 #define NVFP4_MAX_GROUPS 256
 #define NVFP4_MAX_EXPERTS 4096
 #define NVFP4_MAX_TOPK 64
+#define NVFP4_COUNTER_BYTES 16384
 
 /* The same type as CUstream and cudaStream_t. */
 typedef struct CUstream_st *nvfp4_stream;
@@ -221,6 +222,8 @@ NVFP4_API void nvfp4_plan_destroy(nvfp4_plan *plan);
 
 NVFP4_API const nvfp4_problem *nvfp4_plan_problem(const nvfp4_plan *plan);
 NVFP4_API size_t nvfp4_plan_workspace_size(const nvfp4_plan *plan); /* 0: it needs none */
+/* Enough for a run with m tokens, which may be far less. */
+NVFP4_API size_t nvfp4_plan_workspace_size_for(const nvfp4_plan *plan, int64_t m);
 NVFP4_API int32_t nvfp4_plan_choice_count(const nvfp4_plan *plan);
 NVFP4_API nvfp4_status nvfp4_plan_get_choice(const nvfp4_plan *plan, int32_t choice, nvfp4_choice_info *info);
 /* Writes at most capacity bytes of one kernel's PTX module, and its whole length to *length. */
@@ -265,7 +268,10 @@ typedef enum nvfp4_operand_name {
     NVFP4_OPERAND_ROUTE_WEIGHTS = 28,
     NVFP4_OPERAND_EXPERT_MAP = 29,
     NVFP4_OPERAND_CLAMP_LIMIT = 30,
-    NVFP4_OPERAND_ALPHA = 31
+    NVFP4_OPERAND_ALPHA = 31,
+    /* Optional, and only here: NVFP4_COUNTER_BYTES, aligned to 256 and zeroed once, for one stream at a time.
+     * With them the workspace may hold anything, and needs no nvfp4_workspace_init. */
+    NVFP4_OPERAND_COUNTERS = 32
 } nvfp4_operand_name;
 
 typedef enum nvfp4_operand_kind {
@@ -310,7 +316,7 @@ typedef struct nvfp4_operand_info {
 NVFP4_API void nvfp4_operand_info_init_sized(nvfp4_operand_info *info, size_t size);
 #define nvfp4_operand_info_init(info) nvfp4_operand_info_init_sized(info, sizeof *(info))
 
-/* Every operand but the workspace, which is the plan's to size. These need no GPU. */
+/* Every operand but the workspace and its counters. These need no GPU. */
 NVFP4_API int32_t nvfp4_problem_operand_count(const nvfp4_problem *problem);
 /* For a run with m tokens, or NVFP4_PLANNED_M for the most. In a list, m is of the operand's group. */
 NVFP4_API nvfp4_status nvfp4_problem_get_operand(const nvfp4_problem *problem, int32_t operand, int64_t m,
@@ -373,6 +379,10 @@ typedef struct nvfp4_gemm_desc {
     int32_t has_bias;      /* [N], of the output's type, shared by the batches */
     int32_t segment_count; /* 0, or how many parts of N have a global scale each (fused QKV) */
     int64_t segment_widths[NVFP4_MAX_SEGMENTS];
+    /* Dual only. Nonzero: gate and up are one tensor of 2 N rows, the gate's even and up's odd. Pass it as
+     * both, and so too its scales and its bias. Strides are that tensor's. */
+    int32_t interleaved;
+    int32_t reserved;
 } nvfp4_gemm_desc;
 
 typedef struct nvfp4_gemm_args {
@@ -418,6 +428,8 @@ typedef struct nvfp4_dual_args {
     nvfp4_global_scale gate_global_scale, up_global_scale, input_global_scale;
     float clamp_limit;
     int32_t reserved;
+    float alpha; /* for SWIGLU_OAI */
+    int32_t reserved_2;
 } nvfp4_dual_args;
 
 NVFP4_API void nvfp4_dual_desc_init_sized(nvfp4_dual_desc *desc, size_t size, int64_t m, int64_t n, int64_t k);
@@ -487,6 +499,8 @@ typedef struct nvfp4_experts_desc {
     nvfp4_activation activation;
     int32_t gated; /* nonzero: act(input gate^T) * (input weights^T) */
     int32_t reserved;
+    int32_t has_bias;    /* [experts,N] for each projection, of the output's type */
+    int32_t interleaved; /* as in a dual descriptor */
 } nvfp4_experts_desc;
 
 typedef struct nvfp4_experts_args {
@@ -505,6 +519,9 @@ typedef struct nvfp4_experts_args {
     nvfp4_global_scale input_global_scale;                     /* one for all rows */
     float clamp_limit;
     int32_t reserved;
+    const void *bias, *gate_bias;
+    float alpha;
+    int32_t reserved_2;
 } nvfp4_experts_args;
 
 NVFP4_API void nvfp4_experts_desc_init_sized(nvfp4_experts_desc *desc, size_t size, int64_t m, int64_t n, int64_t k,
@@ -538,6 +555,11 @@ typedef struct nvfp4_moe_desc {
     nvfp4_activation activation; /* SiLU by default */
     int32_t gated;               /* 1 by default; 0: down_e(act(up_e x)) */
     int32_t reserved;
+    int64_t global_experts;         /* 0, or the length of expert_map */
+    int32_t has_bias;               /* for each expert and projection, of the input's type */
+    int32_t interleaved;            /* as in a dual descriptor */
+    int32_t route_weights_on_input; /* nonzero: they multiply x, and not the expert's output */
+    int32_t reserved_2;
 } nvfp4_moe_desc;
 
 typedef struct nvfp4_moe_args {
@@ -555,6 +577,11 @@ typedef struct nvfp4_moe_args {
     nvfp4_global_scale gate_global_scale, up_global_scale, down_global_scale; /* for each expert */
     float clamp_limit;
     int32_t reserved;
+    const void *gate_bias, *up_bias; /* [experts,inter] */
+    const void *down_bias;           /* [experts,hidden] */
+    const int32_t *expert_map;       /* e = expert_map[id]; one out of range contributes nothing */
+    float alpha;
+    int32_t reserved_2;
 } nvfp4_moe_args;
 
 NVFP4_API void nvfp4_moe_desc_init_sized(nvfp4_moe_desc *desc, size_t size, int64_t tokens, int64_t hidden,

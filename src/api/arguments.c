@@ -4,15 +4,13 @@
 
 #include <inttypes.h>
 #include <math.h>
+#include <string.h>
 
-#define refuse(...) nv4_fail(NVFP4_ERROR_INVALID_ARGUMENT, __VA_ARGS__)
+#define COLD __attribute__((cold, noinline))
 
-nvfp4_status nv4_check_plan(const nvfp4_plan *plan, nv4_op op)
+nvfp4_status nv4_check_runnable(const nvfp4_plan *plan)
 {
     NV4_TRY(nv4_require(plan, "plan"));
-    if (plan->problem.op != op)
-        return refuse("plan is for %s, and was given to nvfp4_run_%s; run it with nvfp4_run_%s",
-                      nv4_op_name(plan->problem.op), nv4_op_name(op), nv4_op_name(plan->problem.op));
     if (!plan->has_gpu)
         return nv4_fail(NVFP4_ERROR_NO_DEVICE,
                         "plan was made for arch %s, with no GPU, and only fills the cache; to run, plan on a context "
@@ -21,114 +19,189 @@ nvfp4_status nv4_check_plan(const nvfp4_plan *plan, nv4_op op)
     return NVFP4_OK;
 }
 
-nvfp4_status nv4_check_tokens(const nvfp4_problem *problem, const char *name, int64_t *tokens)
+static nvfp4_status check_tokens(const nvfp4_problem *problem, int64_t *tokens)
 {
     bool exact = problem->min_tokens == problem->tokens;
     if (*tokens == NVFP4_PLANNED_M && exact)
         *tokens = problem->tokens;
     if (*tokens == 0 || (*tokens >= problem->min_tokens && *tokens <= problem->tokens))
         return NVFP4_OK;
+    const char *name = nv4_fields[problem->tokens_name].text;
     if (exact)
-        return refuse("%s is %" PRId64 "; this plan takes exactly %" PRId64 ", or 0. To plan for a range, set min_%s",
-                      name, *tokens, problem->tokens, name);
-    return refuse("%s is %" PRId64 "%s; this plan takes from %" PRId64 " to %" PRId64 ", or 0", name, *tokens,
-                  *tokens == NVFP4_PLANNED_M ? " (NVFP4_PLANNED_M, which a range has no value for)" : "",
-                  problem->min_tokens, problem->tokens);
+        return nv4_refuse("%s is %" PRId64 "; this plan takes exactly %" PRId64
+                          ", or 0. To plan for a range, set min_%s",
+                          name, *tokens, problem->tokens, name);
+    return nv4_refuse("%s is %" PRId64 "%s; this plan takes from %" PRId64 " to %" PRId64 ", or 0", name, *tokens,
+                      *tokens == NVFP4_PLANNED_M ? " (NVFP4_PLANNED_M, which a range has no value for)" : "",
+                      problem->min_tokens, problem->tokens);
 }
 
-nvfp4_status nv4_check_pointer(const char *name, const void *pointer, int alignment, const char *field)
+/* Ends the error with the descriptor's field that sets the operand's alignment, if one does. */
+static void blame_promise(const nvfp4_problem *problem, nvfp4_operand_name name)
 {
+    for (const nv4_step *step = problem->steps; step < problem->steps + problem->step_count; step++) {
+        const nv4_matrix *matrices[] = {&step->input, &step->weights, &step->gate, &step->output};
+        for (int i = 0; i < NV4_COUNT(matrices); i++) {
+            bool is_sum = matrices[i] == &step->output && step->kind != NV4_CONVERT;
+            const char *field = is_sum ? "output_alignment" : "alignment";
+            if (name == matrices[i]->values.name || name == matrices[i]->scales.name)
+                nv4_set_error("%s, as the descriptor's %s promises", nvfp4_last_error(),
+                              name == matrices[i]->scales.name ? "scale_alignment" : field);
+        }
+    }
+}
+
+COLD static nvfp4_status refuse_pointer(const nvfp4_problem *problem, const nv4_rule *rule, const void *pointer)
+{
+    const char *name = nv4_fields[rule->name].text;
+    if (!rule->is_taken)
+        return nv4_refuse("%s is %p; it must be NULL, because %s", name, pointer, nv4_why_not_taken(rule->name));
     if (!pointer)
-        return refuse("%s is NULL; it must be a device pointer", name);
-    if (((uintptr_t)pointer & (uintptr_t)(alignment - 1)) == 0)
-        return NVFP4_OK;
-    if (field)
-        return refuse("%s is %p; it must be aligned to %d bytes, as the descriptor's %s promises", name, pointer,
-                      alignment, field);
-    return refuse("%s is %p; it must be aligned to %d bytes", name, pointer, alignment);
+        return nv4_refuse("%s is NULL; it must be a device pointer%s", name,
+                          strstr(name, "bias") ? ", because the plan was made with has_bias" : "");
+    nv4_set_error("%s is %p; it must be aligned to %d bytes", name, pointer, (int)rule->clear_bits + 1);
+    blame_promise(problem, rule->name);
+    return NVFP4_ERROR_INVALID_ARGUMENT;
 }
 
-nvfp4_status nv4_check_absent(const char *name, const void *pointer, const char *because)
+static inline nvfp4_status check_pointer(const nvfp4_problem *problem, const nv4_rule *rule, const void *pointer)
 {
-    return pointer ? refuse("%s is %p; it must be NULL, because %s", name, pointer, because) : NVFP4_OK;
+    bool is_bad = pointer ? (uintptr_t)pointer & rule->clear_bits : rule->is_taken;
+    return is_bad ? refuse_pointer(problem, rule, pointer) : NVFP4_OK;
 }
 
-nvfp4_status nv4_check_global_scale(const char *name, const nvfp4_global_scale *scale)
+static nvfp4_status check_global_scale(const nv4_rule *rule, const nvfp4_global_scale *scale)
 {
-    if (scale->device && (uintptr_t)scale->device % sizeof(float) != 0)
-        return refuse("%s.device is %p; it must be aligned to 4 bytes", name, (const void *)scale->device);
-    if (scale->device)
+    const char *name = nv4_fields[rule->name].text;
+    if (scale->device) {
+        if (((uintptr_t)scale->device & rule->clear_bits) == 0)
+            return NVFP4_OK;
+        if (rule->is_taken)
+            return nv4_refuse("%s.device is %p; it must be aligned to 4 bytes", name, (const void *)scale->device);
+        return nv4_refuse("%s.device is %p; it must be NULL, because %s", name, (const void *)scale->device,
+                          nv4_why_not_taken(rule->name));
+    }
+    if (scale->value == 1.0f)
         return NVFP4_OK;
+    if (!rule->is_taken)
+        return nv4_refuse("%s.value is %g; it must be 1, because %s", name, scale->value,
+                          nv4_why_not_taken(rule->name));
     if (!isfinite(scale->value))
-        return refuse("%s.value is %g; it must be finite", name, scale->value);
+        return nv4_refuse("%s.value is %g; it must be finite", name, scale->value);
     if (scale->reciprocal && !isfinite(1.0f / scale->value))
-        return refuse("%s.value is %g, with reciprocal set; its reciprocal must be finite", name, scale->value);
+        return nv4_refuse("%s.value is %g, with reciprocal set; its reciprocal must be finite", name, scale->value);
+    if (rule->name == NVFP4_OPERAND_OUTPUT_GLOBAL_SCALE && scale->value <= 0)
+        return nv4_refuse("%s.value is %g; it must be above 0", name, scale->value);
     return NVFP4_OK;
 }
 
-nvfp4_status nv4_check_weights(const nvfp4_problem *problem, const nv4_weight_names *names, const nv4_weights *weights)
+/* `record` is a call, or a group of a list. */
+static nvfp4_status check_record(const nvfp4_plan *plan, const void *record)
 {
-    NV4_TRY(nv4_check_pointer(names->values, weights->values, problem->alignment, "alignment"));
-    NV4_TRY(nv4_check_pointer(names->scales, weights->scales, problem->scale_alignment, "scale_alignment"));
-    if (!problem->has_bias)
-        NV4_TRY(nv4_check_absent(names->bias, weights->bias, "the plan was made without has_bias"));
-    else if (!weights->bias)
-        return refuse("%s is NULL; it must be a device pointer, because the plan was made with has_bias", names->bias);
-    else
-        NV4_TRY(nv4_check_pointer(names->bias, weights->bias, nv4_type_bits(problem->output_type) / 8, NULL));
-    for (int i = 0; i < problem->segment_count; i++) {
-        nvfp4_status status = nv4_check_global_scale(names->global_scale, &weights->global_scale[i]);
+    const nv4_rule_list *tensors = &plan->rules->tensors, *scales = &plan->rules->global_scales;
+    for (const nv4_rule *rule = tensors->at, *end = rule + tensors->count; rule < end; rule++) {
+        const void *pointer;
+        memcpy(&pointer, (const char *)record + rule->offset, sizeof pointer);
+        NV4_TRY(check_pointer(&plan->problem, rule, pointer));
+    }
+    for (const nv4_rule *rule = scales->at, *end = rule + scales->count; rule < end; rule++) {
+        nvfp4_status status = check_global_scale(rule, (const void *)((const char *)record + rule->offset));
         if (status != NVFP4_OK)
-            return problem->segment_count == 1 ? status : nv4_fail(status, "segment %d: %s", i, nvfp4_last_error());
+            return plan->problem.segment_count > 1 && rule->name == NVFP4_OPERAND_WEIGHT_GLOBAL_SCALE
+                       ? nv4_fail(status, "segment %d: %s", rule->index, nvfp4_last_error())
+                       : status;
     }
     return NVFP4_OK;
 }
 
-nvfp4_status nv4_check_spare_segments(const nvfp4_problem *problem, const nvfp4_global_scale *scales)
+static nvfp4_status check_number(const char *name, float number, bool is_taken, const nv4_activation *activation)
 {
-    for (int i = problem->segment_count; i < NVFP4_MAX_SEGMENTS; i++)
-        if (scales[i].device || scales[i].value != 1.0f)
-            return refuse("weight_global_scale[%d] has value %g and device %p, and this plan reads only the first %d; "
-                          "leave it at 1 and NULL, or plan with segment_count and segment_widths",
-                          i, scales[i].value, (const void *)scales[i].device, problem->segment_count);
-    return NVFP4_OK;
-}
-
-nvfp4_status nv4_check_input_and_output(const nvfp4_problem *problem, const nv4_call *call)
-{
-    const nvfp4_global_scale *scale = &call->input_global_scale;
-    NV4_TRY(nv4_check_pointer("input", call->input, problem->alignment, "alignment"));
-    if (problem->input_type == NVFP4_TYPE_FP4) {
-        NV4_TRY(nv4_check_pointer("input_scales", call->input_scales, problem->scale_alignment, "scale_alignment"));
-        NV4_TRY(nv4_check_global_scale("input_global_scale", scale));
-    } else {
-        /* A checkpoint's input scale is for quantising the input. Applying it here would be wrong. */
-        static const char because[] = "the plan's input_type is a 16-bit one, which takes no scale";
-        NV4_TRY(nv4_check_absent("input_scales", call->input_scales, because));
-        NV4_TRY(nv4_check_absent("input_global_scale.device", scale->device, because));
-        if (scale->value != 1.0f)
-            return refuse("input_global_scale.value is %g; it must be 1, because %s", scale->value, because);
-    }
-    return nv4_check_pointer("output", call->output, problem->output_alignment, "output_alignment");
-}
-
-nvfp4_status nv4_check_clamp_limit(const nvfp4_problem *problem, float clamp_limit)
-{
-    if (problem->activation == NVFP4_ACTIVATION_SILU_CLAMP && !(clamp_limit > 0))
-        return refuse("clamp_limit is %g; it must be above 0, because the plan's activation is silu_clamp",
-                      clamp_limit);
-    if (problem->activation != NVFP4_ACTIVATION_SILU_CLAMP && clamp_limit != 0)
-        return refuse("clamp_limit is %g; it must be 0, because the plan's activation is %s, not silu_clamp",
-                      clamp_limit, nv4_activation_name(problem->activation));
-    return NVFP4_OK;
-}
-
-nvfp4_status nv4_check_workspace(const nvfp4_plan *plan, const void *workspace, size_t size)
-{
-    if (plan->workspace_bytes == 0)
+    if (is_taken ? number > 0 : number == 0)
         return NVFP4_OK;
-    if (size < plan->workspace_bytes)
-        return refuse("workspace_size is %zu; this plan needs at least %zu bytes (nvfp4_plan_workspace_size)", size,
-                      plan->workspace_bytes);
-    return nv4_check_pointer("workspace", workspace, NV4_WORKSPACE_ALIGNMENT, NULL);
+    return nv4_refuse("%s is %g; it must be %s, because the plan's activation is %s", name, number,
+                      is_taken ? "above 0" : "0", activation->name);
+}
+
+static nvfp4_status check_activation(const nv4_activation *activation, const nv4_call *call)
+{
+    NV4_TRY(check_number("clamp_limit", call->clamp_limit, activation->takes_limit, activation));
+    NV4_TRY(check_number("alpha", call->alpha, activation->takes_alpha, activation));
+    return isinf(call->alpha) ? nv4_refuse("alpha is %g; it must be finite", call->alpha) : NVFP4_OK;
+}
+
+static nvfp4_status check_twins(const nvfp4_problem *problem, const nv4_call *call)
+{
+    const nv4_step *step = problem->steps;
+    const nvfp4_operand_name names[] = {step->gate.values.name, step->gate.scales.name, step->gate_bias.values.name};
+    for (int i = 0; i < NV4_COUNT(names) && names[i]; i++) {
+        nvfp4_operand_name twin = nv4_operand_twin(problem, names[i]);
+        if (nv4_pointer_in(call, names[i]) != nv4_pointer_in(call, twin))
+            return nv4_refuse("%s is %p and %s is %p; they must be the same tensor, because the plan is interleaved",
+                              nv4_fields[names[i]].text, nv4_pointer_in(call, names[i]), nv4_fields[twin].text,
+                              nv4_pointer_in(call, twin));
+    }
+    return NVFP4_OK;
+}
+
+nvfp4_status nv4_fail_in_group(nvfp4_status status, int group)
+{
+    return nv4_fail(status, "groups[%d]: %s", group, nvfp4_last_error());
+}
+
+static nvfp4_status check_group(const nvfp4_plan *plan, int64_t most, nvfp4_group_args *group)
+{
+    if (group->m == NVFP4_PLANNED_M)
+        group->m = most;
+    if (group->m < 0 || group->m > most)
+        return nv4_refuse("m is %" PRId64 "; this plan takes from 0 to %" PRId64, group->m, most);
+    return group->m == 0 ? NVFP4_OK : check_record(plan, group);
+}
+
+static nvfp4_status check_list(const nvfp4_plan *plan, nv4_call *call, nvfp4_group_args *groups)
+{
+    call->groups = groups;
+    call->tokens = 0;
+    for (int i = 0; i < plan->problem.group_count; i++) {
+        nvfp4_status status = check_group(plan, plan->problem.groups[i].tokens, &groups[i]);
+        if (status != NVFP4_OK)
+            return nv4_fail_in_group(status, i);
+        call->tokens += groups[i].m;
+    }
+    return NVFP4_OK;
+}
+
+nvfp4_status nv4_check_call(const nvfp4_plan *plan, nv4_call *call, nvfp4_group_args *groups)
+{
+    const nvfp4_problem *problem = &plan->problem;
+    if (problem->routing.grouping == NV4_BY_LIST)
+        return check_list(plan, call, groups);
+    NV4_TRY(check_tokens(problem, &call->tokens));
+    if (call->tokens == 0)
+        return NVFP4_OK;
+    NV4_TRY(check_record(plan, call));
+    if (problem->steps->gate.row_step == 2)
+        NV4_TRY(check_twins(problem, call));
+    return check_activation(problem->steps->activation, call);
+}
+
+nvfp4_status nv4_launch_call(const nvfp4_plan *plan, const nv4_call *call, size_t workspace_size, nvfp4_stream stream)
+{
+    static const nv4_rule workspace = {NVFP4_OPERAND_WORKSPACE, .is_taken = true,
+                                       .clear_bits = NV4_WORKSPACE_ALIGNMENT - 1};
+    static const nv4_rule counters = {NVFP4_OPERAND_COUNTERS, .is_taken = true,
+                                      .clear_bits = NV4_WORKSPACE_ALIGNMENT - 1};
+    if (call->tokens == 0)
+        return NVFP4_OK;
+    const nv4_bucket *bucket = nv4_bucket_for(plan, call->tokens);
+    if (workspace_size < bucket->workspace_bytes)
+        return nv4_refuse("workspace_size is %zu; this plan needs at least %zu bytes for this run, and %zu for any "
+                          "(nvfp4_plan_workspace_size)",
+                          workspace_size, bucket->workspace_bytes, plan->workspace_bytes);
+    if (call->counters)
+        return nv4_fail(NVFP4_ERROR_UNSUPPORTED, "no kernel takes counters of their own");
+    if (bucket->workspace_bytes > 0) {
+        NV4_TRY(check_pointer(&plan->problem, &workspace, call->workspace));
+        NV4_TRY(check_pointer(&plan->problem, &counters, nv4_counters_in(call)));
+    }
+    return nv4_program_run(bucket->program, call, stream);
 }

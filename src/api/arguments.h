@@ -1,34 +1,21 @@
-/* Checks of a run's arguments against its plan. They are on the hot path: none allocates or locks. */
+/* The path that every run takes. Nothing on it allocates or locks. */
 #ifndef NV4_API_ARGUMENTS_H
 #define NV4_API_ARGUMENTS_H
 
 #include "api/plan.h"
 
-/* What one weight operand's arguments are called, for errors. */
-typedef struct nv4_weight_names {
-    const char *values, *scales, *bias, *global_scale;
-} nv4_weight_names;
+#define nv4_refuse(...) nv4_fail(NVFP4_ERROR_INVALID_ARGUMENT, __VA_ARGS__)
 
-/* The plan is for this operation, and can run. */
-nvfp4_status nv4_check_plan(const nvfp4_plan *plan, nv4_op op);
+nvfp4_status nv4_check_runnable(const nvfp4_plan *plan);
 
-/* Resolves NVFP4_PLANNED_M. 0 always passes. */
-nvfp4_status nv4_check_tokens(const nvfp4_problem *problem, const char *name, int64_t *tokens);
+/* Resolves each NVFP4_PLANNED_M, and leaves in call->tokens how many have work. If any do, it holds the
+ * call to the plan's rules. `groups` becomes the call's, and is read only for a list. */
+nvfp4_status nv4_check_call(const nvfp4_plan *plan, nv4_call *call, nvfp4_group_args *groups);
 
-/* `field` is the descriptor's field that sets this alignment, or NULL if it is fixed. */
-nvfp4_status nv4_check_pointer(const char *name, const void *pointer, int alignment, const char *field);
-nvfp4_status nv4_check_absent(const char *name, const void *pointer, const char *because);
-nvfp4_status nv4_check_global_scale(const char *name, const nvfp4_global_scale *scale);
+/* Checks the workspace, and launches a checked call. */
+nvfp4_status nv4_launch_call(const nvfp4_plan *plan, const nv4_call *call, size_t workspace_size, nvfp4_stream stream);
 
-nvfp4_status nv4_check_weights(const nvfp4_problem *problem, const nv4_weight_names *names, const nv4_weights *weights);
-
-/* A GEMM's global scales past its segments. One that is set means a fused weight was planned as a plain one. */
-nvfp4_status nv4_check_spare_segments(const nvfp4_problem *problem, const nvfp4_global_scale *scales);
-
-/* The input, with its scales and global scale, and the output. */
-nvfp4_status nv4_check_input_and_output(const nvfp4_problem *problem, const nv4_call *call);
-
-nvfp4_status nv4_check_clamp_limit(const nvfp4_problem *problem, float clamp_limit);
-nvfp4_status nv4_check_workspace(const nvfp4_plan *plan, const void *workspace, size_t size);
+/* Starts the error with the group that it is about. */
+nvfp4_status nv4_fail_in_group(nvfp4_status status, int group);
 
 #endif

@@ -1,279 +1,216 @@
-/* Descriptors and text to problems, and the planning calls that take a descriptor. */
-#include "api/sized.h"
-#include "problem/problem.h"
+/* Descriptors, as tables of which field of a problem each of theirs is. A descriptor's defaults are
+ * the problem's, copied the other way. */
+#include "api/descriptors.h"
 
-#include <stdlib.h>
+#include "api/sized.h"
+
 #include <string.h>
 
-/* Declares `desc`: the caller's descriptor, brought to this build's size. */
-#define READ_DESC(type, given, ...)  \
-    type desc;                       \
-    type##_init(&desc, __VA_ARGS__); \
-    NV4_TRY(nv4_sized_read(#type, given, &desc, sizeof desc))
+typedef struct field {
+    size_t at, bytes; /* 0 bytes ends a table */
+    size_t in_problem, bytes_in_problem;
+} field;
 
-/* The fields that every product's descriptor has. */
-#define COPY_FORMATS(problem, desc)                                  \
-    do {                                                             \
-        (problem)->input_type = (desc).input_type;                   \
-        (problem)->output_type = (desc).output_type;                 \
-        (problem)->weight_scale_layout = (desc).weight_scale_layout; \
-        (problem)->alignment = (desc).alignment;                     \
-        (problem)->scale_alignment = (desc).scale_alignment;         \
-        (problem)->output_alignment = (desc).output_alignment;       \
-    } while (0)
+#define BYTES_OF(type, member) sizeof(((type *)0)->member)
+#define AS(member, its_name)                                                               \
+    {                                                                                      \
+        offsetof(DESC, member), BYTES_OF(DESC, member), offsetof(nvfp4_problem, its_name), \
+            BYTES_OF(nvfp4_problem, its_name)                                              \
+    }
+#define SAME(member) AS(member, member)
+#define RESERVED(member)                                              \
+    {                                                                 \
+        .at = offsetof(DESC, member), .bytes = BYTES_OF(DESC, member) \
+    }
+#define END        \
+    {              \
+        .bytes = 0 \
+    }
 
-static void set_sizes(nvfp4_problem *problem, int64_t min_tokens, int64_t tokens, int64_t rows, int64_t k)
+/* What every product's descriptor has. */
+#define FORMATS                                                                                             \
+    SAME(input_type), SAME(output_type), SAME(weight_scale_layout), SAME(alignment), SAME(scale_alignment), \
+        SAME(output_alignment)
+#define BATCHES                                                                                                  \
+    AS(l, batches), AS(weight_row_stride, strides.weights.row), AS(weight_batch_stride, strides.weights.batch),  \
+        AS(weight_scale_row_stride, strides.weight_scales.row),                                                  \
+        AS(weight_scale_batch_stride, strides.weight_scales.batch), AS(input_batch_stride, strides.input.batch), \
+        AS(input_scale_batch_stride, strides.input_scales.batch), AS(output_batch_stride, strides.output.batch)
+#define ROW_STRIDES AS(input_row_stride, strides.input.row), AS(output_row_stride, strides.output.row)
+#define EPILOGUE SAME(activation), SAME(has_bias), SAME(interleaved)
+
+/* clang-format off */
+#define DESC nvfp4_gemv_desc
+static const field gemv_fields[] = {
+    AS(m, rows), SAME(k), FORMATS, BATCHES, SAME(input_scale_layout), RESERVED(reserved), END};
+#undef DESC
+
+#define DESC nvfp4_gemm_desc
+static const field gemm_fields[] = {
+    AS(m, tokens), AS(min_m, min_tokens), AS(n, rows), SAME(k), FORMATS, BATCHES, ROW_STRIDES, EPILOGUE,
+    SAME(input_scale_layout), AS(input_scale_row_stride, strides.input_scales.row),
+    SAME(segment_count), SAME(segment_widths), RESERVED(reserved), END};
+#undef DESC
+
+#define DESC nvfp4_grouped_desc
+static const field grouped_fields[] = {FORMATS, SAME(input_scale_layout), RESERVED(reserved), END};
+#undef DESC
+
+#define DESC nvfp4_experts_desc
+static const field experts_fields[] = {
+    AS(m, tokens), AS(min_m, min_tokens), AS(n, rows), SAME(k), SAME(experts), FORMATS, ROW_STRIDES, EPILOGUE,
+    SAME(gated), SAME(input_scale_layout), AS(input_scale_row_stride, strides.input_scales.row),
+    AS(weight_expert_stride, strides.weights.batch), AS(weight_scale_expert_stride, strides.weight_scales.batch),
+    RESERVED(reserved), END};
+#undef DESC
+
+#define DESC nvfp4_moe_desc
+static const field moe_fields[] = {
+    SAME(tokens), SAME(min_tokens), AS(hidden, k), AS(inter, rows), SAME(experts), SAME(topk), SAME(global_experts),
+    FORMATS, ROW_STRIDES, EPILOGUE, SAME(gated), SAME(id_type), SAME(route_weights_on_input),
+    AS(up_expert_stride, strides.weights.batch), AS(up_scale_expert_stride, strides.weight_scales.batch),
+    AS(down_expert_stride, strides.down.batch), AS(down_scale_expert_stride, strides.down_scales.batch),
+    RESERVED(reserved), RESERVED(reserved_2), END};
+#undef DESC
+
+#define DESC nvfp4_quantize_desc
+static const field quantize_fields[] = {
+    AS(m, tokens), AS(min_m, min_tokens), SAME(k), SAME(input_type), AS(output_scale_layout, input_scale_layout),
+    AS(input_row_stride, strides.input.row), SAME(alignment), SAME(scale_alignment), END};
+#undef DESC
+/* clang-format on */
+
+#define KIND(type, fields)          \
+    {                               \
+#type, sizeof(type), fields \
+    }
+
+static const struct {
+    const char *type;
+    size_t size;
+    const field *fields;
+} kinds[] = {
+    [NV4_OP_GEMV] = KIND(nvfp4_gemv_desc, gemv_fields),
+    [NV4_OP_GEMM] = KIND(nvfp4_gemm_desc, gemm_fields),
+    [NV4_OP_DUAL] = KIND(nvfp4_dual_desc, gemm_fields),
+    [NV4_OP_GROUPED] = KIND(nvfp4_grouped_desc, grouped_fields),
+    [NV4_OP_EXPERTS] = KIND(nvfp4_experts_desc, experts_fields),
+    [NV4_OP_MOE] = KIND(nvfp4_moe_desc, moe_fields),
+    [NV4_OP_QUANTIZE] = KIND(nvfp4_quantize_desc, quantize_fields),
+};
+
+typedef union any_desc {
+    nvfp4_gemm_desc gemm;
+    nvfp4_gemv_desc gemv;
+    nvfp4_grouped_desc grouped;
+    nvfp4_experts_desc experts;
+    nvfp4_moe_desc moe;
+    nvfp4_quantize_desc quantize;
+} any_desc;
+
+/* A flag is an int32_t in a descriptor, and a bool in a problem. */
+static void describe(const nvfp4_problem *problem, any_desc *desc)
 {
-    problem->min_tokens = min_tokens;
-    problem->tokens = tokens;
-    problem->rows = rows;
-    problem->k = k;
+    memset(desc, 0, sizeof *desc);
+    for (const field *f = kinds[problem->op].fields; f->bytes; f++) {
+        const void *from = (const char *)problem + f->in_problem;
+        if (f->bytes_in_problem == sizeof(bool))
+            memcpy((char *)desc + f->at, &(int32_t){*(const bool *)from}, f->bytes);
+        else
+            memcpy((char *)desc + f->at, from, f->bytes_in_problem);
+    }
 }
 
-static nvfp4_status read_gemv(const void *given, nvfp4_problem *problem)
+nvfp4_status nv4_read_desc(nv4_op op, const void *given, nvfp4_problem *problem)
 {
-    READ_DESC(nvfp4_gemv_desc, given, 0, 0);
-    NV4_TRY(nv4_check_reserved("nvfp4_gemv_desc", desc.reserved));
-    nv4_problem_init(problem, NV4_OP_GEMV);
-    set_sizes(problem, 0, 1, desc.m, desc.k);
-    COPY_FORMATS(problem, desc);
-    problem->batches = desc.l;
-    problem->input_scale_layout = desc.input_scale_layout;
-    problem->strides.weights = (nv4_strides){desc.weight_row_stride, desc.weight_batch_stride};
-    problem->strides.weight_scales = (nv4_strides){desc.weight_scale_row_stride, desc.weight_scale_batch_stride};
-    problem->strides.input.batch = desc.input_batch_stride;
-    problem->strides.input_scales.batch = desc.input_scale_batch_stride;
-    problem->strides.output.batch = desc.output_batch_stride;
-    return nv4_problem_finish(problem);
-}
-
-static nvfp4_status read_dense(const nvfp4_gemm_desc *desc, nv4_op op, nvfp4_problem *problem)
-{
+    any_desc desc;
     nv4_problem_init(problem, op);
-    set_sizes(problem, desc->min_m, desc->m, desc->n, desc->k);
-    COPY_FORMATS(problem, *desc);
-    problem->batches = desc->l;
-    problem->input_scale_layout = desc->input_scale_layout;
-    problem->strides.weights = (nv4_strides){desc->weight_row_stride, desc->weight_batch_stride};
-    problem->strides.weight_scales = (nv4_strides){desc->weight_scale_row_stride, desc->weight_scale_batch_stride};
-    problem->strides.input = (nv4_strides){desc->input_row_stride, desc->input_batch_stride};
-    problem->strides.input_scales = (nv4_strides){desc->input_scale_row_stride, desc->input_scale_batch_stride};
-    problem->strides.output = (nv4_strides){desc->output_row_stride, desc->output_batch_stride};
-    problem->activation = desc->activation;
-    problem->has_bias = desc->has_bias != 0;
-    problem->segment_count = desc->segment_count;
-    memcpy(problem->segment_widths, desc->segment_widths, sizeof problem->segment_widths);
+    describe(problem, &desc);
+    NV4_TRY(nv4_sized_read(kinds[op].type, given, &desc, kinds[op].size));
+    for (const field *f = kinds[op].fields; f->bytes; f++) {
+        void *to = (char *)problem + f->in_problem;
+        int32_t word;
+        memcpy(&word, (const char *)&desc + f->at, sizeof word);
+        if (f->bytes_in_problem == 0)
+            NV4_TRY(nv4_check_reserved(kinds[op].type, word));
+        else if (f->bytes_in_problem == sizeof(bool))
+            *(bool *)to = word != 0;
+        else
+            memcpy(to, (const char *)&desc + f->at, f->bytes);
+    }
+    if (op == NV4_OP_GROUPED) {
+        const nvfp4_grouped_desc *list = &desc.grouped;
+        NV4_TRY(nv4_require(list->m, "the array m"));
+        NV4_TRY(nv4_require(list->n, "the array n"));
+        NV4_TRY(nv4_require(list->k, "the array k"));
+        NV4_TRY(nv4_problem_set_groups(problem, list->group_count, list->m, list->n, list->k));
+    }
     return nv4_problem_finish(problem);
 }
 
-static nvfp4_status read_gemm(const void *given, nvfp4_problem *problem)
+typedef struct sizes {
+    int64_t tokens, rows, k, experts, topk;
+} sizes;
+
+static any_desc default_desc(nv4_op op, sizes given)
 {
-    READ_DESC(nvfp4_gemm_desc, given, 0, 0, 0);
-    return read_dense(&desc, NV4_OP_GEMM, problem);
-}
-
-static nvfp4_status read_dual(const void *given, nvfp4_problem *problem)
-{
-    READ_DESC(nvfp4_dual_desc, given, 0, 0, 0);
-    return read_dense(&desc, NV4_OP_DUAL, problem);
-}
-
-static nvfp4_status read_grouped(const void *given, nvfp4_problem *problem)
-{
-    READ_DESC(nvfp4_grouped_desc, given, 0, NULL, NULL, NULL);
-    NV4_TRY(nv4_check_reserved("nvfp4_grouped_desc", desc.reserved));
-    NV4_TRY(nv4_require(desc.m, "the array m"));
-    NV4_TRY(nv4_require(desc.n, "the array n"));
-    NV4_TRY(nv4_require(desc.k, "the array k"));
-    nv4_problem_init(problem, NV4_OP_GROUPED);
-    COPY_FORMATS(problem, desc);
-    problem->input_scale_layout = desc.input_scale_layout;
-    NV4_TRY(nv4_problem_set_groups(problem, desc.group_count, desc.m, desc.n, desc.k));
-    return nv4_problem_finish(problem);
-}
-
-static nvfp4_status read_experts(const void *given, nvfp4_problem *problem)
-{
-    READ_DESC(nvfp4_experts_desc, given, 0, 0, 0, 0);
-    NV4_TRY(nv4_check_reserved("nvfp4_experts_desc", desc.reserved));
-    nv4_problem_init(problem, NV4_OP_EXPERTS);
-    set_sizes(problem, desc.min_m, desc.m, desc.n, desc.k);
-    COPY_FORMATS(problem, desc);
-    problem->experts = desc.experts;
-    problem->input_scale_layout = desc.input_scale_layout;
-    problem->strides.weights.batch = desc.weight_expert_stride;
-    problem->strides.weight_scales.batch = desc.weight_scale_expert_stride;
-    problem->strides.input.row = desc.input_row_stride;
-    problem->strides.input_scales.row = desc.input_scale_row_stride;
-    problem->strides.output.row = desc.output_row_stride;
-    problem->activation = desc.activation;
-    problem->gated = desc.gated != 0;
-    return nv4_problem_finish(problem);
-}
-
-static nvfp4_status read_moe(const void *given, nvfp4_problem *problem)
-{
-    READ_DESC(nvfp4_moe_desc, given, 0, 0, 0, 0, 0);
-    NV4_TRY(nv4_check_reserved("nvfp4_moe_desc", desc.reserved));
-    nv4_problem_init(problem, NV4_OP_MOE);
-    set_sizes(problem, desc.min_tokens, desc.tokens, desc.inter, desc.hidden);
-    COPY_FORMATS(problem, desc);
-    problem->experts = desc.experts;
-    problem->topk = desc.topk;
-    problem->id_type = desc.id_type;
-    problem->strides.weights.batch = desc.up_expert_stride;
-    problem->strides.weight_scales.batch = desc.up_scale_expert_stride;
-    problem->strides.down.batch = desc.down_expert_stride;
-    problem->strides.down_scales.batch = desc.down_scale_expert_stride;
-    problem->strides.input.row = desc.input_row_stride;
-    problem->strides.output.row = desc.output_row_stride;
-    problem->activation = desc.activation;
-    problem->gated = desc.gated != 0;
-    return nv4_problem_finish(problem);
-}
-
-static nvfp4_status read_quantize(const void *given, nvfp4_problem *problem)
-{
-    READ_DESC(nvfp4_quantize_desc, given, 0, 0);
-    nv4_problem_init(problem, NV4_OP_QUANTIZE);
-    set_sizes(problem, desc.min_m, desc.m, 0, desc.k);
-    problem->input_type = desc.input_type;
-    problem->input_scale_layout = desc.output_scale_layout;
-    problem->strides.input.row = desc.input_row_stride;
-    problem->alignment = desc.alignment;
-    problem->scale_alignment = desc.scale_alignment;
-    return nv4_problem_finish(problem);
-}
-
-static nvfp4_status read_text(const void *text, nvfp4_problem *problem)
-{
-    NV4_TRY(nv4_require(text, "text"));
-    return nv4_problem_parse(text, problem);
-}
-
-/* ---- The public calls ------------------------------------------------------------------------- */
-
-typedef nvfp4_status (*reader)(const void *given, nvfp4_problem *problem);
-
-static nvfp4_status make_problem(reader read, const void *given, nvfp4_problem **problem)
-{
-    NV4_TRY(nv4_require(problem, "the place for the problem"));
-    *problem = NULL;
-    nvfp4_problem checked;
-    NV4_TRY(read(given, &checked));
-    *problem = malloc(sizeof checked);
-    if (!*problem)
-        return nv4_fail(NVFP4_ERROR_OUT_OF_MEMORY, "out of host memory for a problem");
-    **problem = checked;
-    return NVFP4_OK;
-}
-
-static nvfp4_status make_plan(reader read, nvfp4_context *context, const void *given, const nvfp4_plan_options *options,
-                              nvfp4_plan **plan)
-{
-    if (plan)
-        *plan = NULL;
     nvfp4_problem problem;
-    NV4_TRY(read(given, &problem));
-    return nvfp4_plan_create(context, &problem, options, plan);
+    nv4_problem_init(&problem, op);
+    problem.tokens = given.tokens;
+    problem.rows = given.rows;
+    problem.k = given.k;
+    problem.experts = given.experts;
+    problem.topk = given.topk;
+    any_desc desc;
+    describe(&problem, &desc);
+    return desc;
 }
 
-nvfp4_status nvfp4_problem_parse(const char *text, nvfp4_problem **problem)
+static void init_desc(nv4_op op, void *desc, size_t size, sizes given)
 {
-    return make_problem(read_text, text, problem);
+    any_desc defaults = default_desc(op, given);
+    nv4_sized_init(desc, size, &defaults, kinds[op].size);
 }
 
-size_t nvfp4_problem_format(const nvfp4_problem *problem, char *text, size_t capacity)
+void nvfp4_gemv_desc_init_sized(nvfp4_gemv_desc *desc, size_t size, int64_t m, int64_t k)
 {
-    nv4_text whole = {0};
-    if (nv4_require(problem, "problem") == NVFP4_OK)
-        nv4_problem_format(problem, &whole);
-    if (nv4_text_status(&whole) != NVFP4_OK)
-        nv4_text_free(&whole);
-    nv4_text_copy_out(&whole, text, text ? capacity : 0);
-    size_t length = whole.length;
-    nv4_text_free(&whole);
-    return length;
+    init_desc(NV4_OP_GEMV, desc, size, (sizes){.rows = m, .k = k});
 }
 
-void nvfp4_problem_destroy(nvfp4_problem *problem)
+void nvfp4_gemm_desc_init_sized(nvfp4_gemm_desc *desc, size_t size, int64_t m, int64_t n, int64_t k)
 {
-    free(problem);
+    init_desc(NV4_OP_GEMM, desc, size, (sizes){m, n, .k = k});
 }
 
-nvfp4_status nvfp4_problem_gemv(const nvfp4_gemv_desc *desc, nvfp4_problem **problem)
+void nvfp4_dual_desc_init_sized(nvfp4_dual_desc *desc, size_t size, int64_t m, int64_t n, int64_t k)
 {
-    return make_problem(read_gemv, desc, problem);
+    init_desc(NV4_OP_DUAL, desc, size, (sizes){m, n, .k = k});
 }
 
-nvfp4_status nvfp4_plan_gemv(nvfp4_context *context, const nvfp4_gemv_desc *desc, const nvfp4_plan_options *options,
-                             nvfp4_plan **plan)
+void nvfp4_grouped_desc_init_sized(nvfp4_grouped_desc *desc, size_t size, int64_t group_count, const int64_t *m,
+                                   const int64_t *n, const int64_t *k)
 {
-    return make_plan(read_gemv, context, desc, options, plan);
+    nvfp4_grouped_desc defaults = default_desc(NV4_OP_GROUPED, (sizes){0}).grouped;
+    defaults.group_count = group_count;
+    defaults.m = m;
+    defaults.n = n;
+    defaults.k = k;
+    nv4_sized_init(desc, size, &defaults, sizeof defaults);
 }
 
-nvfp4_status nvfp4_problem_gemm(const nvfp4_gemm_desc *desc, nvfp4_problem **problem)
+void nvfp4_experts_desc_init_sized(nvfp4_experts_desc *desc, size_t size, int64_t m, int64_t n, int64_t k,
+                                   int64_t experts)
 {
-    return make_problem(read_gemm, desc, problem);
+    init_desc(NV4_OP_EXPERTS, desc, size, (sizes){m, n, k, .experts = experts});
 }
 
-nvfp4_status nvfp4_plan_gemm(nvfp4_context *context, const nvfp4_gemm_desc *desc, const nvfp4_plan_options *options,
-                             nvfp4_plan **plan)
+void nvfp4_moe_desc_init_sized(nvfp4_moe_desc *desc, size_t size, int64_t tokens, int64_t hidden, int64_t inter,
+                               int64_t experts, int64_t topk)
 {
-    return make_plan(read_gemm, context, desc, options, plan);
+    init_desc(NV4_OP_MOE, desc, size, (sizes){tokens, inter, hidden, experts, topk});
 }
 
-nvfp4_status nvfp4_problem_dual(const nvfp4_dual_desc *desc, nvfp4_problem **problem)
+void nvfp4_quantize_desc_init_sized(nvfp4_quantize_desc *desc, size_t size, int64_t m, int64_t k)
 {
-    return make_problem(read_dual, desc, problem);
-}
-
-nvfp4_status nvfp4_plan_dual(nvfp4_context *context, const nvfp4_dual_desc *desc, const nvfp4_plan_options *options,
-                             nvfp4_plan **plan)
-{
-    return make_plan(read_dual, context, desc, options, plan);
-}
-
-nvfp4_status nvfp4_problem_grouped(const nvfp4_grouped_desc *desc, nvfp4_problem **problem)
-{
-    return make_problem(read_grouped, desc, problem);
-}
-
-nvfp4_status nvfp4_plan_grouped(nvfp4_context *context, const nvfp4_grouped_desc *desc,
-                                const nvfp4_plan_options *options, nvfp4_plan **plan)
-{
-    return make_plan(read_grouped, context, desc, options, plan);
-}
-
-nvfp4_status nvfp4_problem_experts(const nvfp4_experts_desc *desc, nvfp4_problem **problem)
-{
-    return make_problem(read_experts, desc, problem);
-}
-
-nvfp4_status nvfp4_plan_experts(nvfp4_context *context, const nvfp4_experts_desc *desc,
-                                const nvfp4_plan_options *options, nvfp4_plan **plan)
-{
-    return make_plan(read_experts, context, desc, options, plan);
-}
-
-nvfp4_status nvfp4_problem_moe(const nvfp4_moe_desc *desc, nvfp4_problem **problem)
-{
-    return make_problem(read_moe, desc, problem);
-}
-
-nvfp4_status nvfp4_plan_moe(nvfp4_context *context, const nvfp4_moe_desc *desc, const nvfp4_plan_options *options,
-                            nvfp4_plan **plan)
-{
-    return make_plan(read_moe, context, desc, options, plan);
-}
-
-nvfp4_status nvfp4_problem_quantize(const nvfp4_quantize_desc *desc, nvfp4_problem **problem)
-{
-    return make_problem(read_quantize, desc, problem);
-}
-
-nvfp4_status nvfp4_plan_quantize(nvfp4_context *context, const nvfp4_quantize_desc *desc,
-                                 const nvfp4_plan_options *options, nvfp4_plan **plan)
-{
-    return make_plan(read_quantize, context, desc, options, plan);
+    init_desc(NV4_OP_QUANTIZE, desc, size, (sizes){m, .k = k});
 }

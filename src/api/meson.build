@@ -4,8 +4,11 @@ library_sources += files(
   'defaults.c',
   'descriptors.c',
   'miss.c',
+  'named.c',
   'plan.c',
   'planner.c',
+  'problems.c',
+  'rules.c',
   'run.c',
   'sized.c',
   'status.c')

@@ -48,8 +48,12 @@ nvfp4_status nvfp4_plan_create(nvfp4_context *context, const nvfp4_problem *prob
     int64_t tokens[NV4_MAX_BUCKETS];
     int count = list_buckets(problem, tokens);
     nvfp4_plan *made = calloc(1, sizeof *made + (size_t)count * sizeof *made->buckets);
-    if (!made)
+    if (made)
+        made->rules = nv4_rules_create(problem);
+    if (!made || !made->rules) {
+        free(made);
         return nv4_fail(NVFP4_ERROR_OUT_OF_MEMORY, "out of host memory for a plan");
+    }
     nv4_context_retain(context);
     made->context = context;
     made->has_gpu = nv4_jit_device(context->jit) != NULL;
@@ -66,6 +70,7 @@ nvfp4_status nvfp4_plan_create(nvfp4_context *context, const nvfp4_problem *prob
     for (int i = 0; i < count; i++) {
         const nv4_recipe *recipe = nv4_program_recipe(made->buckets[i].program);
         nv4_variant_format(&recipe->variant, made->buckets[i].variant);
+        made->buckets[i].workspace_bytes = recipe->workspace_bytes;
         if (recipe->workspace_bytes > made->workspace_bytes)
             made->workspace_bytes = recipe->workspace_bytes;
     }
@@ -96,6 +101,7 @@ void nvfp4_plan_destroy(nvfp4_plan *plan)
     for (int i = 0; i < plan->bucket_count; i++)
         nv4_program_destroy(plan->buckets[i].program);
     nvfp4_context_destroy(plan->context);
+    free(plan->rules);
     free(plan);
 }
 
@@ -109,22 +115,22 @@ size_t nvfp4_plan_workspace_size(const nvfp4_plan *plan)
     return plan ? plan->workspace_bytes : 0;
 }
 
+size_t nvfp4_plan_workspace_size_for(const nvfp4_plan *plan, int64_t m)
+{
+    if (!plan || m == 0)
+        return 0;
+    return m > 0 && m <= plan->problem.tokens ? nv4_bucket_for(plan, m)->workspace_bytes : plan->workspace_bytes;
+}
+
 int32_t nvfp4_plan_choice_count(const nvfp4_plan *plan)
 {
     return plan ? plan->bucket_count : 0;
 }
 
-static nvfp4_status check_index(const char *name, int32_t index, int count)
-{
-    if (index < 0 || index >= count)
-        return nv4_fail(NVFP4_ERROR_INVALID_ARGUMENT, "%s is %d; there are %d, counted from 0", name, index, count);
-    return NVFP4_OK;
-}
-
 nvfp4_status nvfp4_plan_get_choice(const nvfp4_plan *plan, int32_t choice, nvfp4_choice_info *info)
 {
     NV4_TRY(nv4_require(plan, "plan"));
-    NV4_TRY(check_index("choice", choice, plan->bucket_count));
+    NV4_TRY(nv4_check_index("choice", choice, plan->bucket_count));
     const nv4_bucket *bucket = &plan->buckets[choice];
     const nvfp4_choice_info own = {
         .max_m = bucket->max_tokens,
@@ -140,9 +146,9 @@ nvfp4_status nvfp4_plan_get_ptx(const nvfp4_plan *plan, int32_t choice, int32_t 
                                 size_t *length)
 {
     NV4_TRY(nv4_require(plan, "plan"));
-    NV4_TRY(check_index("choice", choice, plan->bucket_count));
+    NV4_TRY(nv4_check_index("choice", choice, plan->bucket_count));
     const nv4_recipe *recipe = nv4_program_recipe(plan->buckets[choice].program);
-    NV4_TRY(check_index("kernel", kernel, recipe->kernel_count));
+    NV4_TRY(nv4_check_index("kernel", kernel, recipe->kernel_count));
     if (!text && capacity > 0)
         return nv4_fail(NVFP4_ERROR_INVALID_ARGUMENT, "text is NULL and capacity is %zu; pass 0 to ask for the length",
                         capacity);

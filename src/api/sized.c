@@ -60,3 +60,10 @@ nvfp4_status nv4_check_reserved(const char *type, int32_t reserved)
         return nv4_fail(NVFP4_ERROR_INVALID_ARGUMENT, "%s.reserved is %d; it must be 0", type, reserved);
     return NVFP4_OK;
 }
+
+nvfp4_status nv4_check_index(const char *name, int32_t index, int count)
+{
+    if (index < 0 || index >= count)
+        return nv4_fail(NVFP4_ERROR_INVALID_ARGUMENT, "%s is %d; there are %d, counted from 0", name, index, count);
+    return NVFP4_OK;
+}

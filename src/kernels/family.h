@@ -11,7 +11,7 @@ enum {
     NV4_MAX_KERNELS = 6,
     NV4_VARIANT_TEXT_CAPACITY = 256,
     /* The start of every workspace: cleared once, and left clear by every run. */
-    NV4_COUNTER_BYTES = 16384,
+    NV4_COUNTER_BYTES = NVFP4_COUNTER_BYTES,
     NV4_WORKSPACE_ALIGNMENT = 256,
 };
 

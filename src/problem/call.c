@@ -39,6 +39,7 @@ const nv4_field nv4_fields[NV4_OPERAND_NAMES] = {
     [NVFP4_OPERAND_EXPERT_MAP] = {TENSOR("expert_map", expert_map)},
     [NVFP4_OPERAND_CLAMP_LIMIT] = {NUMBER("clamp_limit", clamp_limit)},
     [NVFP4_OPERAND_ALPHA] = {NUMBER("alpha", alpha)},
+    [NVFP4_OPERAND_COUNTERS] = {TENSOR("counters", counters)},
 };
 
 nv4_call nv4_blank_call(int64_t tokens)

@@ -26,7 +26,7 @@ typedef struct nv4_call {
     void *counters; /* see nv4_counters_in */
 } nv4_call;
 
-enum { NV4_OPERAND_NAMES = NVFP4_OPERAND_ALPHA + 1 };
+enum { NV4_OPERAND_NAMES = NVFP4_OPERAND_COUNTERS + 1 };
 
 /* What a name stands for. Some share a field: up_weights and weights, or ids and offsets. */
 typedef struct nv4_field {
@@ -43,12 +43,17 @@ static inline void *nv4_field_in(const nv4_call *call, nvfp4_operand_name name)
     return (char *)call + nv4_fields[name].in_call;
 }
 
+static inline void *nv4_pointer_in(const nv4_call *call, nvfp4_operand_name name)
+{
+    void *pointer;
+    __builtin_memcpy(&pointer, nv4_field_in(call, name), sizeof pointer);
+    return pointer;
+}
+
 /* The first row. NULL unless the array is the caller's. */
 static inline void *nv4_array_in(const nv4_call *call, const nv4_array *array)
 {
-    char *start = NULL;
-    if (array->name)
-        __builtin_memcpy(&start, nv4_field_in(call, array->name), sizeof start);
+    char *start = array->name ? nv4_pointer_in(call, array->name) : NULL;
     return start ? start + array->offset : NULL;
 }
 

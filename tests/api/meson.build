@@ -10,6 +10,7 @@ foreach name, extra : {
   'choosing': [['toys.c'], toy_functions + ['dlopen']],
   'devices': [[], []],
   'faults': [['heap.c'], heap_functions],
+  'named': [[], []],
   'run': [[], []],
   'scaling': [['heap.c', 'toys.c'], heap_functions + toy_functions + ['strcmp', 'memcmp']],
   'structs': [[], []],

@@ -150,8 +150,9 @@ static bool execute(trial *run)
     run->outcome.output_hash = nv4_operands_output_hash(operands);
     if (run->test->once)
         return true;
-    return survived(run, nv4_operands_poison(operands)) && launch(run) && collect(run) &&
-           same_as_first(run, "a second run") && replay(run);
+    return survived(run, nv4_operands_poison(operands)) &&
+           accepted(run, nv4_operands_run_by_name(operands, run->plan, run->stream)) && collect(run) &&
+           same_as_first(run, "a second run, by nvfp4_run,") && replay(run);
 }
 
 static bool execute_alone(trial *run)

@@ -61,6 +61,7 @@ static nvfp4_status run_dual(const nv4_public_call *run)
     args.input_scales = call->input_scales;
     args.input_global_scale = call->input_global_scale;
     args.clamp_limit = call->clamp_limit;
+    args.alpha = call->alpha;
     return nvfp4_run_dual(run->plan, &args, run->stream);
 }
 
@@ -92,6 +93,9 @@ static nvfp4_status run_experts(const nv4_public_call *run)
     args.input_scales = call->input_scales;
     args.input_global_scale = call->input_global_scale;
     args.clamp_limit = call->clamp_limit;
+    args.alpha = call->alpha;
+    args.bias = call->weights.bias;
+    args.gate_bias = call->gate.bias;
     return nvfp4_run_experts(run->plan, &args, run->stream);
 }
 
@@ -114,6 +118,11 @@ static nvfp4_status run_moe(const nv4_public_call *run)
     args.down_scales = call->down.scales;
     args.down_global_scale = call->down.global_scale[0];
     args.clamp_limit = call->clamp_limit;
+    args.alpha = call->alpha;
+    args.gate_bias = call->gate.bias;
+    args.up_bias = call->weights.bias;
+    args.down_bias = call->down.bias;
+    args.expert_map = call->expert_map;
     return nvfp4_run_moe(run->plan, &args, run->stream);
 }
 
