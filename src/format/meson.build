@@ -1,1 +1,1 @@
-library_sources += files('formats.c', 'numbers.c', 'product.c', 'quantize.c', 'reference.c', 'scales.c')
+library_sources += files('formats.c', 'numbers.c', 'quantize.c', 'scales.c')

@@ -50,6 +50,11 @@ static inline void *nv4_pointer_in(const nv4_call *call, nvfp4_operand_name name
     return pointer;
 }
 
+static inline void nv4_set_pointer(nv4_call *call, nvfp4_operand_name name, const void *pointer)
+{
+    __builtin_memcpy(nv4_field_in(call, name), &pointer, sizeof pointer);
+}
+
 /* The first row. NULL unless the array is the caller's. */
 static inline void *nv4_array_in(const nv4_call *call, const nv4_array *array)
 {

@@ -1,48 +1,34 @@
 #include "support/operands.h"
 
 #include "format/numbers.h"
-#include "format/scales.h"
 #include "kernels/family.h"
+#include "problem/operands.h"
 #include "support/buffer.h"
 #include "support/device.h"
 #include "support/host.h"
 #include "support/patterns.h"
+#include "support/reference.h"
 
 #include <stdlib.h>
 #include <string.h>
 
 #define CLAMP_LIMIT 0.75F
+#define ALPHA 1.625F
 
 typedef struct builder {
     nv4_operands *operands;
     const nvfp4_problem *problem; /* of one group, while a list is built */
+    nv4_call *call;
     nv4_generator generator;
-    const bool *live_experts;
+    const int64_t *routes;
+    int32_t *expert_map;
+    bool *live_experts;
+    nvfp4_operand_name takes_nan; /* the weights' scales that do */
 } builder;
-
-/* A stack of matrices of values, with their scales if they are FP4. */
-typedef struct stack {
-    nvfp4_type type;
-    nvfp4_scale_layout scale_layout;
-    int64_t count, rows, k;
-    nv4_strides values, scales;
-    const bool *live;
-    bool takes_nan;
-} stack;
-
-static uint8_t *add(const builder *build, const char *name, nv4_role role, nv4_extent extent, int alignment)
-{
-    return nv4_buffer_create(&build->operands->buffers, name, role, extent, alignment)->host;
-}
 
 static nv4_extent flat(int64_t bytes)
 {
     return (nv4_extent){.count = 1, .rows = 1, .row_bytes = bytes};
-}
-
-static void *add_array(const builder *build, int64_t count, int element_bytes)
-{
-    return add(build, "array", NV4_ROLE_INPUT, flat(count * element_bytes), element_bytes);
 }
 
 void *nv4_operands_add(nv4_operands *operands, const void *data, size_t bytes)
@@ -51,45 +37,94 @@ void *nv4_operands_add(nv4_operands *operands, const void *data, size_t bytes)
                   bytes);
 }
 
-static void add_stack(builder *build, const stack *shape, const void **values_out, const void **scales_out)
+/* `live` may be NULL. */
+static uint8_t *add_buffer(const builder *build, const nvfp4_operand_info *o, const bool *live)
 {
-    nv4_extent extent = {shape->count, shape->rows, shape->k * nv4_type_bits(shape->type) / 8, shape->values,
-                         shape->live};
-    uint8_t *values = add(build, "values", NV4_ROLE_INPUT, extent, build->problem->alignment);
-    int64_t columns = shape->k / NV4_SCALE_BLOCK;
-    extent = (nv4_extent){shape->count, shape->rows, columns, shape->scales, shape->live};
-    if (shape->scale_layout == NVFP4_SCALES_SWIZZLED) {
+    nv4_extent extent = {o->batches, o->rows, nv4_operand_row_bytes(o), {o->row_stride, o->batch_stride}, live};
+    if (o->is_swizzled) {
         extent.rows = 1;
-        extent.row_bytes = (int64_t)nvfp4_scales_size(shape->rows, shape->k, shape->scale_layout);
+        extent.row_bytes = nv4_swizzled_bytes(o->rows, o->columns);
     }
-    uint8_t *scales = shape->type == NVFP4_TYPE_FP4
-                          ? add(build, "scales", NV4_ROLE_INPUT, extent, build->problem->scale_alignment)
-                          : NULL;
-
-    for (int64_t matrix = 0; matrix < shape->count; matrix++) {
-        for (int64_t row = 0; row < shape->rows && (!shape->live || shape->live[matrix]); row++) {
-            nv4_draw_values(&build->generator, shape->type,
-                            values + matrix * shape->values.batch + row * shape->values.row, shape->k);
-            for (int64_t column = 0; scales && column < columns; column++)
-                scales[matrix * shape->scales.batch +
-                       nv4_scale_offset(shape->scale_layout, row, column, columns, shape->scales.row)] =
-                    nv4_draw_scale(&build->generator, row, column, columns, shape->takes_nan);
-        }
-    }
-    *values_out = values;
-    *scales_out = scales;
+    return nv4_buffer_create(&build->operands->buffers, o->text, o->is_written ? NV4_ROLE_OUTPUT : NV4_ROLE_INPUT,
+                             extent, o->alignment)
+        ->host;
 }
 
-static nvfp4_global_scale add_global_scale(builder *build, int64_t count, int64_t k)
+static void fill_matrix(builder *build, const nvfp4_operand_info *o, uint8_t *matrix)
+{
+    nvfp4_scale_layout layout = o->is_swizzled ? NVFP4_SCALES_SWIZZLED : NVFP4_SCALES_ROW_MAJOR;
+    bool takes_nan = o->name == NVFP4_OPERAND_INPUT_SCALES || o->name == build->takes_nan;
+    for (int64_t row = 0; row < o->rows; row++) {
+        if (o->type != NVFP4_TYPE_E4M3)
+            nv4_draw_values(&build->generator, o->type, matrix + row * o->row_stride, o->columns);
+        for (int64_t column = 0; o->type == NVFP4_TYPE_E4M3 && column < o->columns; column++)
+            matrix[nv4_scale_offset(layout, row, column, o->columns, o->row_stride)] =
+                nv4_draw_scale(&build->generator, row, column, o->columns, takes_nan);
+    }
+}
+
+/* False if the operand is a matrix, and not a packed array. */
+static bool fill_element(builder *build, const nvfp4_operand_info *o, void *array, int64_t i)
+{
+    switch (o->name) {
+    case NVFP4_OPERAND_BIAS:
+    case NVFP4_OPERAND_GATE_BIAS:
+    case NVFP4_OPERAND_UP_BIAS:
+    case NVFP4_OPERAND_DOWN_BIAS:
+        nv4_float_store(array, o->type, i, nv4_draw_bias(&build->generator));
+        return true;
+    case NVFP4_OPERAND_OFFSETS:
+    case NVFP4_OPERAND_IDS:
+        if (o->type == NVFP4_TYPE_INT64)
+            ((int64_t *)array)[i] = build->routes[i];
+        else
+            ((int32_t *)array)[i] = (int32_t)build->routes[i];
+        return true;
+    case NVFP4_OPERAND_ROUTE_WEIGHTS: /* that of a slot with no expert stays NaN, since it must not be used */
+        if (nv4_expert_of(build->problem, build->expert_map, build->routes[i]) >= 0)
+            ((float *)array)[i] = nv4_draw_route_weight(&build->generator);
+        return true;
+    case NVFP4_OPERAND_EXPERT_MAP:
+        ((int32_t *)array)[i] = build->expert_map[i];
+        return true;
+    default:
+        return false;
+    }
+}
+
+static void *add_tensor(builder *build, const nvfp4_operand_info *o)
+{
+    bool is_weights = !o->has_tokens && (o->type == NVFP4_TYPE_FP4 || o->type == NVFP4_TYPE_E4M3);
+    const bool *live = is_weights ? build->live_experts : NULL;
+    uint8_t *data = add_buffer(build, o, live);
+    int64_t filled = 0;
+    while (filled < o->batches * o->rows * o->columns && fill_element(build, o, data, filled))
+        filled++;
+    for (int64_t batch = 0; batch < o->batches && filled == 0 && !o->is_written; batch++)
+        if (!live || live[batch])
+            fill_matrix(build, o, data + batch * o->batch_stride);
+    return data;
+}
+
+/* Of the weights that have this global scale; 0 for any other. */
+static int64_t sum_length(const nvfp4_problem *problem, nvfp4_operand_name name)
+{
+    for (const nv4_step *step = problem->steps; step < problem->steps + problem->step_count; step++)
+        if (name == step->weights.global_scale || name == step->gate.global_scale)
+            return step->weights.columns;
+    return 0;
+}
+
+static nvfp4_global_scale add_global_scale(builder *build, const nvfp4_operand_info *o)
 {
     nvfp4_global_scale scale = {.value = 1};
     if (!nv4_pattern_has_global_scales(build->generator.pattern))
         return scale;
     uint64_t kind = nv4_random(&build->generator.state);
     scale.reciprocal = kind % 3 == 0;
-    float *values = kind & 8 ? add_array(build, count, sizeof(float)) : &scale.value;
-    for (int64_t i = 0; i < (kind & 8 ? count : 1); i++) {
-        float factor = nv4_draw_global_scale(&build->generator, k);
+    float *values = kind & 8 ? (void *)add_buffer(build, o, NULL) : &scale.value;
+    for (int64_t i = 0; i < (kind & 8 ? o->columns : 1); i++) {
+        float factor = nv4_draw_global_scale(&build->generator, sum_length(build->problem, o->name));
         values[i] = scale.reciprocal ? 1 / factor : factor;
     }
     if (kind & 8)
@@ -97,135 +132,66 @@ static nvfp4_global_scale add_global_scale(builder *build, int64_t count, int64_
     return scale;
 }
 
-static void add_weights(builder *build, const stack *shape, nv4_weights *weights)
+/* Only the last product's: a NaN in an intermediate would fill whole rows of the output, and hide everything else. */
+static void choose_nan(builder *build)
 {
     const nvfp4_problem *problem = build->problem;
-    add_stack(build, shape, &weights->values, &weights->scales);
-    for (int segment = 0; segment < problem->segment_count; segment++)
-        weights->global_scale[segment] = add_global_scale(build, nv4_max(problem->experts, 1), shape->k);
-    if (!problem->has_bias)
-        return;
-    void *bias = add_array(build, shape->rows, nv4_float_bytes(problem->output_type));
-    for (int64_t row = 0; row < shape->rows; row++)
-        nv4_float_store(bias, problem->output_type, row, nv4_draw_bias(&build->generator));
-    weights->bias = bias;
+    for (const nv4_step *step = problem->steps; step < problem->steps + problem->step_count; step++)
+        if (step->kind == NV4_PRODUCT)
+            build->takes_nan = step->gate.row_step == 1 && nv4_random(&build->generator.state) & 1
+                                   ? step->gate.scales.name
+                                   : step->weights.scales.name;
 }
 
-static void add_all_weights(builder *build, const nv4_layout *layout, nv4_call *call)
+static void add_part(builder *build)
 {
-    const nvfp4_problem *problem = build->problem;
-    bool layer = problem->op == NV4_OP_MOE;
-    /* A NaN in a layer's intermediate would fill whole rows of the output, and hide everything else. */
-    stack shape = {.type = NVFP4_TYPE_FP4,
-                   .scale_layout = problem->weight_scale_layout,
-                   .count = problem->experts ? problem->experts : problem->batches,
-                   .rows = problem->rows,
-                   .k = problem->k,
-                   .values = layout->weights,
-                   .scales = layout->weight_scales,
-                   .live = build->live_experts,
-                   .takes_nan = !layer};
-    bool nan_in_gate = problem->gated && nv4_random(&build->generator.state) & 1;
-    if (problem->gated) {
-        shape.takes_nan = !layer && nan_in_gate;
-        add_weights(build, &shape, &call->gate);
+    nv4_operand_list list;
+    nv4_list_operands(build->problem, build->call->tokens, &list);
+    choose_nan(build);
+    for (const nvfp4_operand_info *o = list.at; o < list.at + list.count; o++) {
+        void *field = nv4_field_in(build->call, o->name);
+        nvfp4_operand_name twin = nv4_operand_twin(build->problem, o->name);
+        if (o->kind == NVFP4_KIND_TENSOR)
+            nv4_set_pointer(build->call, o->name, twin ? nv4_pointer_in(build->call, twin) : add_tensor(build, o));
+        else if (o->kind == NVFP4_KIND_GLOBAL_SCALE)
+            ((nvfp4_global_scale *)field)[o->index] = add_global_scale(build, o);
+        else if (o->type == NVFP4_TYPE_FP32)
+            *(float *)field = o->name == NVFP4_OPERAND_ALPHA ? ALPHA : CLAMP_LIMIT;
     }
-    shape.takes_nan = !layer && !nan_in_gate;
-    add_weights(build, &shape, &call->weights);
-    if (!layer)
-        return;
-    shape.rows = problem->k;
-    shape.k = problem->rows;
-    shape.values = layout->down;
-    shape.scales = layout->down_scales;
-    shape.takes_nan = true;
-    add_weights(build, &shape, &call->down);
 }
 
-static void add_outputs(builder *build, const nv4_layout *layout, nv4_call *call)
+static void add_groups(builder build)
 {
-    const nvfp4_problem *problem = build->problem;
-    if (problem->op == NV4_OP_QUANTIZE) {
-        int64_t scale_bytes = (int64_t)nvfp4_scales_size(call->tokens, problem->k, problem->input_scale_layout);
-        call->output = add(build, "output", NV4_ROLE_OUTPUT, flat(call->tokens * problem->k / 2), problem->alignment);
-        call->output_scales = add(build, "output scales", NV4_ROLE_OUTPUT, flat(scale_bytes), problem->scale_alignment);
-        return;
-    }
-    int64_t columns = problem->op == NV4_OP_MOE ? problem->k : problem->rows;
-    nv4_extent extent = {problem->batches, call->tokens, columns * nv4_float_bytes(problem->output_type),
-                         layout->output, NULL};
-    call->output = add(build, "output", NV4_ROLE_OUTPUT, extent, problem->output_alignment);
-}
-
-static void add_dense(builder *build, nv4_call *call)
-{
-    const nvfp4_problem *problem = build->problem;
-    nv4_layout layout = nv4_problem_layout(problem, call->tokens);
-    if (problem->op != NV4_OP_QUANTIZE)
-        add_all_weights(build, &layout, call);
-    stack input = {.type = problem->input_type,
-                   .scale_layout = problem->input_scale_layout,
-                   .count = problem->batches,
-                   .rows = call->tokens,
-                   .k = problem->k,
-                   .values = layout.input,
-                   .scales = layout.input_scales,
-                   .takes_nan = true};
-    add_stack(build, &input, &call->input, &call->input_scales);
-    if (problem->input_type == NVFP4_TYPE_FP4 || problem->op == NV4_OP_QUANTIZE)
-        call->input_global_scale = add_global_scale(build, 1, 0);
-    if (problem->activation == NVFP4_ACTIVATION_SILU_CLAMP)
-        call->clamp_limit = CLAMP_LIMIT;
-    add_outputs(build, &layout, call);
-}
-
-static void add_groups(builder *build, const int64_t *sizes)
-{
-    nv4_operands *operands = build->operands;
+    nv4_operands *operands = build.operands;
     size_t count = (size_t)operands->problem.group_count;
     operands->host.groups = operands->host_groups = nv4_test_calloc(count, sizeof(nvfp4_group_args));
     operands->device_groups = nv4_test_calloc(count, sizeof(nvfp4_group_args));
+    nvfp4_problem group;
+    nv4_call call;
+    build.problem = &group;
+    build.call = &call;
     for (size_t index = 0; index < count; index++) {
-        nv4_call call = nv4_blank_call(sizes[index]);
-        if (call.tokens > 0) {
-            nvfp4_problem gemm;
-            nv4_problem_part(&operands->problem, (int)index, &gemm);
-            build->problem = &gemm;
-            add_dense(build, &call);
-            build->problem = &operands->problem;
-        }
+        nv4_problem_part(&operands->problem, (int)index, &group);
+        call = nv4_blank_call(build.routes[index]);
+        if (call.tokens > 0)
+            add_part(&build);
         operands->host_groups[index] = nv4_call_as_group(&call);
     }
 }
 
-static void add_routing(builder *build, const int64_t *routes, int64_t count, nv4_call *call)
+static bool *find_live_experts(const builder *build)
 {
-    bool layer = build->problem->op == NV4_OP_MOE;
-    bool wide = layer && build->problem->id_type == NVFP4_TYPE_INT64;
-    void *routing = add_array(build, count, wide ? 8 : 4);
-    float *route_weights = layer ? add_array(build, count, sizeof(float)) : NULL;
-    for (int64_t i = 0; i < count; i++) {
-        if (wide)
-            ((int64_t *)routing)[i] = routes[i];
-        else
-            ((int32_t *)routing)[i] = (int32_t)routes[i];
-        /* The weight of an id that is out of range stays NaN, since it must not be used. */
-        if (layer && routes[i] >= 0 && routes[i] < build->problem->experts)
-            route_weights[i] = nv4_draw_route_weight(&build->generator);
-    }
-    call->routing = routing;
-    call->route_weights = route_weights;
-}
-
-static bool *find_live_experts(const nvfp4_problem *problem, const int64_t *routes, int64_t tokens)
-{
+    const nvfp4_problem *problem = build->problem;
+    const int64_t *routes = build->routes;
     bool *live = nv4_test_calloc((size_t)problem->experts, sizeof *live);
-    for (int64_t i = 0; i < tokens * problem->topk; i++)
-        if (routes[i] >= 0 && routes[i] < problem->experts)
-            live[routes[i]] = true;
+    for (int64_t i = 0; i < build->call->tokens * problem->topk; i++) {
+        int64_t expert = nv4_expert_of(problem, build->expert_map, routes[i]);
+        if (expert >= 0)
+            live[expert] = true;
+    }
     int64_t begin = nv4_max(routes[0], 0);
-    for (int64_t expert = 0; problem->op == NV4_OP_EXPERTS && expert < problem->experts; expert++) {
-        live[expert] = nv4_min(routes[expert + 1], tokens) > begin;
+    for (int64_t expert = 0; problem->routing.grouping == NV4_BY_OFFSETS && expert < problem->experts; expert++) {
+        live[expert] = nv4_min(routes[expert + 1], build->call->tokens) > begin;
         begin = nv4_max(begin, routes[expert + 1]);
     }
     return live;
@@ -237,24 +203,24 @@ nv4_operands *nv4_operands_create(const nvfp4_problem *problem, const nv4_data *
     operands->problem = *problem;
     operands->data = *data;
     operands->host = nv4_blank_call(data->tokens ? data->tokens : problem->tokens);
-    builder build = {operands, &operands->problem, {&operands->problem, data->pattern, data->seed}, NULL};
+    builder build = {operands, &operands->problem, &operands->host,
+                     .generator = {&operands->problem, data->pattern, data->seed}};
 
-    int64_t route_count = nv4_route_count(problem, operands->host.tokens);
-    int64_t *drawn = nv4_test_calloc((size_t)route_count, sizeof *drawn);
+    int64_t *drawn = nv4_test_calloc((size_t)nv4_route_count(problem, operands->host.tokens), sizeof *drawn);
     if (!data->routes)
         nv4_draw_routes(&build.generator, data->routing, operands->host.tokens, drawn);
-    const int64_t *routes = data->routes ? data->routes : drawn;
-    bool *live =
-        problem->experts && data->omit_idle_experts ? find_live_experts(problem, routes, operands->host.tokens) : NULL;
-    build.live_experts = live;
+    build.routes = data->routes ? data->routes : drawn;
+    build.expert_map = nv4_test_calloc((size_t)problem->global_experts, sizeof *build.expert_map);
+    nv4_draw_expert_map(&build.generator, data->routing, build.expert_map);
+    if (problem->experts && data->omit_idle_experts)
+        build.live_experts = find_live_experts(&build);
 
-    if (problem->op == NV4_OP_GROUPED)
-        add_groups(&build, routes);
+    if (problem->routing.grouping == NV4_BY_LIST)
+        add_groups(build);
     else
-        add_dense(&build, &operands->host);
-    if (problem->experts)
-        add_routing(&build, routes, route_count, &operands->host);
-    free(live);
+        add_part(&build);
+    free(build.live_experts);
+    free(build.expert_map);
     free(drawn);
     return operands;
 }
@@ -289,41 +255,29 @@ static void *on_device(const nv4_operands *operands, const void *host)
     return NULL;
 }
 
-static void translate_weights(const nv4_operands *operands, nv4_weights *weights)
+static nv4_call translated(const nv4_operands *operands, const nv4_call *host)
 {
-    weights->values = on_device(operands, weights->values);
-    weights->scales = on_device(operands, weights->scales);
-    weights->bias = on_device(operands, weights->bias);
-    for (int segment = 0; segment < NVFP4_MAX_SEGMENTS; segment++)
-        weights->global_scale[segment].device = on_device(operands, weights->global_scale[segment].device);
+    nv4_call device = *host;
+    for (nvfp4_operand_name name = 1; name < (int)NV4_OPERAND_NAMES; name++) {
+        if (nv4_fields[name].kind == NVFP4_KIND_TENSOR)
+            nv4_set_pointer(&device, name, on_device(operands, nv4_pointer_in(host, name)));
+        const nvfp4_global_scale *from = nv4_field_in(host, name);
+        nvfp4_global_scale *to = nv4_field_in(&device, name);
+        int count = name == NVFP4_OPERAND_WEIGHT_GLOBAL_SCALE ? NVFP4_MAX_SEGMENTS : 1;
+        for (int i = 0; i < count && nv4_fields[name].kind == NVFP4_KIND_GLOBAL_SCALE; i++)
+            to[i].device = on_device(operands, from[i].device);
+    }
+    return device;
 }
 
 static void translate_call(nv4_operands *operands)
 {
-    nv4_call *call = &operands->device;
-    *call = operands->host;
-    translate_weights(operands, &call->weights);
-    translate_weights(operands, &call->gate);
-    translate_weights(operands, &call->down);
-    call->input = on_device(operands, call->input);
-    call->input_scales = on_device(operands, call->input_scales);
-    call->input_global_scale.device = on_device(operands, call->input_global_scale.device);
-    call->output = on_device(operands, call->output);
-    call->output_scales = on_device(operands, call->output_scales);
-    call->routing = on_device(operands, call->routing);
-    call->route_weights = on_device(operands, call->route_weights);
-    call->workspace = on_device(operands, call->workspace);
-    call->groups = operands->device_groups;
+    operands->device = translated(operands, &operands->host);
+    operands->device.groups = operands->device_groups;
     for (int index = 0; operands->host_groups && index < operands->problem.group_count; index++) {
-        nvfp4_group_args *group = &operands->device_groups[index];
-        *group = operands->host_groups[index];
-        group->weights = on_device(operands, group->weights);
-        group->weight_scales = on_device(operands, group->weight_scales);
-        group->input = on_device(operands, group->input);
-        group->input_scales = on_device(operands, group->input_scales);
-        group->output = on_device(operands, group->output);
-        group->weight_global_scale.device = on_device(operands, group->weight_global_scale.device);
-        group->input_global_scale.device = on_device(operands, group->input_global_scale.device);
+        nv4_call group = nv4_group_as_call(&operands->host_groups[index]);
+        group = translated(operands, &group);
+        operands->device_groups[index] = nv4_call_as_group(&group);
     }
 }
 

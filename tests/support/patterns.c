@@ -168,9 +168,14 @@ int64_t nv4_route_count(const nvfp4_problem *problem, int64_t tokens)
     return problem->op == NV4_OP_EXPERTS ? problem->experts + 1 : tokens * problem->topk;
 }
 
+static int64_t id_count(const nvfp4_problem *problem)
+{
+    return problem->global_experts ? problem->global_experts : problem->experts;
+}
+
 static int64_t draw_expert(nv4_generator *generator, nv4_routing routing, int64_t favourite)
 {
-    int64_t experts = generator->problem->experts;
+    int64_t experts = id_count(generator->problem);
     if (routing == NV4_ROUTING_ALL_TO_ONE)
         return favourite;
     if (routing == NV4_ROUTING_SKEWED)
@@ -216,9 +221,9 @@ static void draw_ids(nv4_generator *generator, nv4_routing routing, int64_t toke
 {
     const nvfp4_problem *problem = generator->problem;
     /* The last two look valid to a kernel that reads half of a 64-bit id. */
-    const int64_t bad[] = {-1, -1, problem->experts, INT32_MAX, INT32_MIN, 65536, INT64_C(1) << 32, INT64_MIN};
+    const int64_t bad[] = {-1, -1, id_count(problem), INT32_MAX, INT32_MIN, 65536, INT64_C(1) << 32, INT64_MIN};
     int64_t bad_count = NV4_COUNT(bad) - (problem->id_type == NVFP4_TYPE_INT64 ? 0 : 2);
-    int64_t favourite = below(generator, problem->experts);
+    int64_t favourite = below(generator, id_count(problem));
     for (int64_t i = 0; i < tokens * problem->topk; i++) {
         ids[i] = draw_expert(generator, routing, favourite);
         if (routing != NV4_ROUTING_HOSTILE)
@@ -239,4 +244,14 @@ void nv4_draw_routes(nv4_generator *generator, nv4_routing routing, int64_t toke
         draw_offsets(generator, routing, tokens, routes);
     else if (generator->problem->op == NV4_OP_MOE)
         draw_ids(generator, routing, tokens, routes);
+}
+
+void nv4_draw_expert_map(nv4_generator *generator, nv4_routing routing, int32_t *map)
+{
+    const nvfp4_problem *problem = generator->problem;
+    const int32_t elsewhere[] = {-1, (int32_t)problem->experts, INT32_MAX, INT32_MIN, 65536};
+    for (int64_t id = 0; id < problem->global_experts; id++)
+        map[id] = below(generator, 3) == 0
+                      ? elsewhere[routing == NV4_ROUTING_HOSTILE ? below(generator, NV4_COUNT(elsewhere)) : 0]
+                      : (int32_t)below(generator, problem->experts);
 }

@@ -28,5 +28,7 @@ bool nv4_pattern_has_global_scales(nv4_pattern pattern);
 /* The length of nv4_data's `routes`. */
 int64_t nv4_route_count(const nvfp4_problem *problem, int64_t tokens);
 void nv4_draw_routes(nv4_generator *generator, nv4_routing routing, int64_t tokens, int64_t *routes);
+/* A third of the ids lead to no expert, and several may lead to one. */
+void nv4_draw_expert_map(nv4_generator *generator, nv4_routing routing, int32_t *map);
 
 #endif

@@ -1,11 +1,11 @@
 /* Compares a downloaded output with the reference, and says where it differs. */
 #include "format/numbers.h"
-#include "format/reference.h"
 #include "format/scales.h"
 #include "kernels/family.h"
 #include "support/buffer.h"
 #include "support/host.h"
 #include "support/patterns.h"
+#include "support/reference.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -38,10 +38,11 @@ typedef struct survey {
 static const uint8_t *output_row(const nv4_operands *operands, int64_t part, int64_t token)
 {
     const nvfp4_problem *problem = &operands->problem;
-    if (problem->op == NV4_OP_GROUPED)
+    if (problem->routing.grouping == NV4_BY_LIST)
         return (const uint8_t *)operands->host_groups[part].output +
                token * problem->groups[part].rows * nv4_float_bytes(problem->output_type);
-    nv4_strides strides = nv4_problem_layout(problem, operands->host.tokens).output;
+    const nv4_matrix *output = nv4_output_of(problem);
+    nv4_strides strides = nv4_strides_for(output, &output->values, operands->host.tokens);
     return (const uint8_t *)operands->host.output + part * strides.batch + token * strides.row;
 }
 
@@ -113,8 +114,7 @@ static void check_tile(void *user, int64_t index)
     const nv4_operands *operands = part->operands;
     nv4_tile tile = tile_at(part, index);
     nv4_expected *expected = nv4_test_calloc((size_t)(tile.tokens * tile.columns), sizeof *expected);
-    if (nv4_reference_compute(&operands->problem, &operands->host, &tile, expected) != NVFP4_OK)
-        nv4_test_abort("%s", nvfp4_last_error());
+    nv4_reference_compute(&operands->problem, &operands->host, &tile, expected);
     bool exact = nv4_pattern_is_exact(operands->data.pattern, &operands->problem);
     nvfp4_type type = operands->problem.output_type;
     for (int64_t token = 0; token < tile.tokens; token++) {
@@ -180,7 +180,7 @@ static bool check_part(const nv4_operands *operands, int64_t index, int64_t samp
     part.sampled = sample > 0 && sample < part.whole.tokens * part.whole.columns;
     part.tile_tokens = part.sampled ? 16 : 128;
     part.tile_columns = part.sampled ? 32 : 256;
-    if (operands->problem.op == NV4_OP_MOE) {
+    if (operands->problem.routing.grouping == NV4_BY_IDS) {
         part.tile_tokens = 1;
         part.tile_columns = part.whole.columns;
     }
@@ -231,7 +231,7 @@ static bool check_quantized(const nv4_operands *operands, nv4_text *report)
     size_t scale_bytes = nvfp4_scales_size(call->tokens, problem->k, problem->input_scale_layout);
     uint8_t *packed = nv4_test_calloc((size_t)call->tokens, row_bytes);
     uint8_t *expected = nv4_test_calloc(value_bytes + scale_bytes, 1);
-    int64_t stride = nv4_problem_layout(problem, call->tokens).input.row;
+    int64_t stride = problem->steps->input.values.strides.row;
     for (int64_t token = 0; token < call->tokens; token++)
         memcpy(packed + (size_t)token * row_bytes, (const uint8_t *)call->input + token * stride, row_bytes);
     nvfp4_global_scale global = call->input_global_scale;
@@ -250,8 +250,8 @@ static bool check_quantized(const nv4_operands *operands, nv4_text *report)
 bool nv4_operands_verify(const nv4_operands *operands, int64_t sample, nv4_text *report)
 {
     static const uint8_t clear[NV4_COUNTER_BYTES];
-    bool right = operands->problem.op == NV4_OP_QUANTIZE ? check_quantized(operands, report)
-                                                         : check_product(operands, sample, report);
+    bool right = operands->problem.steps->kind == NV4_CONVERT ? check_quantized(operands, report)
+                                                              : check_product(operands, sample, report);
     for (const nv4_buffer *buffer = operands->buffers; buffer; buffer = buffer->next)
         if (buffer->role != NV4_ROLE_INPUT)
             right &= nv4_buffer_intact(buffer, report);

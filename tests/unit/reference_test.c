@@ -1,6 +1,6 @@
 #include "format/numbers.h"
-#include "format/reference.h"
 #include "support/operands.h"
+#include "support/reference.h"
 
 #include <criterion/criterion.h>
 #include <math.h>
@@ -17,7 +17,7 @@ static nv4_expected element(const nv4_operands *operands, int64_t part, int64_t 
 {
     nv4_expected expected;
     nv4_tile tile = {part, token, 1, column, 1};
-    cr_assert_eq(nv4_reference_compute(&operands->problem, &operands->host, &tile, &expected), NVFP4_OK);
+    nv4_reference_compute(&operands->problem, &operands->host, &tile, &expected);
     return expected;
 }
 
@@ -32,19 +32,17 @@ Test(reference, agrees_with_a_plain_loop_over_dequantised_operands)
     nv4_operands *operands = build("gemm:m=5,n=133,k=176,l=2,weight_scales=swizzled,segments=33+100",
                                    (nv4_data){.pattern = NV4_PATTERN_FULL_RANGE, .seed = 3});
     const nv4_call *call = &operands->host;
-    nv4_layout layout = nv4_problem_layout(&operands->problem, M);
     static float weights[N][K];
     static float input[M][K];
     static nv4_expected expected[M][N];
     const nvfp4_global_scale unit = {.value = 1};
-    nvfp4_host_dequantize((const char *)call->weights.values + layout.weights.batch,
-                          (const char *)call->weights.scales + layout.weight_scales.batch, NVFP4_SCALES_SWIZZLED, N, K,
-                          unit, NVFP4_TYPE_FP32, weights);
-    nvfp4_host_dequantize((const char *)call->input + layout.input.batch,
-                          (const char *)call->input_scales + layout.input_scales.batch, NVFP4_SCALES_ROW_MAJOR, M, K,
-                          unit, NVFP4_TYPE_FP32, input);
+    nvfp4_host_dequantize((const char *)call->weights.values + N * K / 2,
+                          (const char *)call->weights.scales + nvfp4_scales_size(N, K, NVFP4_SCALES_SWIZZLED),
+                          NVFP4_SCALES_SWIZZLED, N, K, unit, NVFP4_TYPE_FP32, weights);
+    nvfp4_host_dequantize((const char *)call->input + M * K / 2, (const char *)call->input_scales + M * K / 16,
+                          NVFP4_SCALES_ROW_MAJOR, M, K, unit, NVFP4_TYPE_FP32, input);
     nv4_tile whole = nv4_reference_whole(&operands->problem, call, 1);
-    cr_assert_eq(nv4_reference_compute(&operands->problem, call, &whole, expected[0]), NVFP4_OK);
+    nv4_reference_compute(&operands->problem, call, &whole, expected[0]);
 
     for (int i = 0; i < M * N; i++) {
         int token = i / N;
@@ -75,6 +73,10 @@ Test(reference, activations)
         {"dual:m=1,n=1,k=16,activation=gelu_tanh", -1, 2, 0, -0.317616},
         {"dual:m=1,n=1,k=16,activation=silu_clamp", 16, -16, 10, -99.99546},
         {"dual:m=1,n=1,k=16,activation=relu2,bias=1", 2, 4, 0, 45},
+        {"dual:m=1,n=1,k=16,activation=gelu", -1, 2, 0, -0.317311},
+        {"dual:m=1,n=1,k=16,activation=swiglu_oai", 9, -8, 2, -1.925345}, /* alpha is 1.625 */
+        {"dual:m=1,n=1,k=16,activation=swiglustep", 9, -8, 2, -4},
+        {"dual:m=1,n=1,k=16,activation=swiglustep", 1, 1.5F, 2, 1.096588},
         {"gemm:m=1,n=1,k=16,activation=relu2", 0, -3, 0, 0},
     };
     for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {

@@ -1,9 +1,9 @@
 /* The tuner's operands, reference kernels and check, on the test device. */
 #include "api/internal.h"
 #include "format/numbers.h"
-#include "format/reference.h"
 #include "support/device.h"
 #include "support/host.h"
+#include "support/reference.h"
 #include "tune/timing.h"
 
 #include <criterion/criterion.h>
@@ -75,7 +75,7 @@ static nv4_expected *host_reference(int index, int64_t *count)
     nv4_expected *expected = nv4_test_calloc((size_t)*count + 1, sizeof *expected);
     for (int64_t batch = 0; batch < part.batches && each; batch++) {
         nv4_tile tile = nv4_reference_whole(&part, &call, batch);
-        ASSERT_OK(nv4_reference_compute(&part, &call, &tile, expected + batch * each));
+        nv4_reference_compute(&part, &call, &tile, expected + batch * each);
     }
     return expected;
 }

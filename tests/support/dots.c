@@ -1,8 +1,7 @@
-#include "format/product.h"
+#include "support/dots.h"
 
-#include "base/error.h"
 #include "format/numbers.h"
-#include "format/scales.h"
+#include "support/host.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -18,19 +17,35 @@ typedef struct decoder {
     double codes[16], scales[256];
 } decoder;
 
-static void decode(const decoder *tables, const nv4_rows *rows, int64_t row, int64_t first_k, int64_t depth,
+static const uint8_t *batch_in(const nv4_call *call, const nv4_matrix *matrix, const nv4_array *array, int64_t batch)
+{
+    if (!array->name)
+        return NULL;
+    return (const uint8_t *)nv4_pointer_in(call, array->name) +
+           batch * nv4_strides_for(matrix, array, call->tokens).batch;
+}
+
+nv4_row_range nv4_rows_in(const nv4_call *call, const nv4_matrix *matrix, int64_t batch, int64_t first, int64_t count)
+{
+    return (nv4_row_range){matrix, batch_in(call, matrix, &matrix->values, batch),
+                           batch_in(call, matrix, &matrix->scales, batch), first, count};
+}
+
+/* It counts the stored rows, where a kernel adds the lowering's offsets, so that each checks the other. */
+static void decode(const decoder *tables, const nv4_row_range *rows, int64_t row, int64_t first_k, int64_t depth,
                    double *out, int64_t out_step)
 {
-    row += rows->first;
-    const uint8_t *values = rows->values + row * rows->stride;
-    if (rows->type != NVFP4_TYPE_FP4) {
+    const nv4_matrix *matrix = rows->matrix;
+    row = (rows->first + row) * matrix->row_step + (matrix->values.offset != 0);
+    const uint8_t *values = rows->values + row * (matrix->values.strides.row / matrix->row_step);
+    if (!matrix->format->block) {
         for (int64_t i = 0; i < depth; i++)
-            out[i * out_step] = nv4_float_load(values, rows->type, first_k + i);
+            out[i * out_step] = nv4_float_load(values, matrix->format->type, first_k + i);
         return;
     }
     for (int64_t k = first_k; k < first_k + depth; k += NV4_SCALE_BLOCK) {
-        int64_t at = nv4_scale_offset(rows->scale_layout, row, k / NV4_SCALE_BLOCK, rows->k / NV4_SCALE_BLOCK,
-                                      rows->scale_stride);
+        int64_t at = nv4_scale_offset(matrix->scale_layout, row, k / NV4_SCALE_BLOCK, matrix->columns / NV4_SCALE_BLOCK,
+                                      matrix->scales.strides.row / matrix->row_step);
         double scale = tables->scales[rows->scales[at]];
         for (int i = 0; i < NV4_SCALE_BLOCK / 2; i++, out += 2 * out_step) {
             uint8_t pair = values[k / 2 + i];
@@ -80,11 +95,9 @@ static void add_panel(const double *input, const double *panel, int64_t depth, n
     add_panel_inline(input, panel, depth, dots, rows);
 }
 
-nvfp4_status nv4_dot_rows(const nv4_rows *input, const nv4_rows *weights, nv4_dot *dots)
+void nv4_dot_rows(const nv4_row_range *input, const nv4_row_range *weights, nv4_dot *dots)
 {
-    double *panel = calloc((size_t)(PANEL_ROWS + input->count) * PANEL_DEPTH, sizeof *panel);
-    if (!panel)
-        return nv4_fail(NVFP4_ERROR_OUT_OF_MEMORY, "out of host memory for the reference");
+    double *panel = nv4_test_calloc((size_t)(PANEL_ROWS + input->count) * PANEL_DEPTH, sizeof *panel);
     double *inputs = panel + (ptrdiff_t)PANEL_ROWS * PANEL_DEPTH;
     decoder tables;
     for (int code = 0; code < NV4_COUNT(tables.codes); code++)
@@ -93,8 +106,8 @@ nvfp4_status nv4_dot_rows(const nv4_rows *input, const nv4_rows *weights, nv4_do
         tables.scales[byte] = nv4_e4m3_decode((uint8_t)byte);
 
     memset(dots, 0, (size_t)(input->count * weights->count) * sizeof *dots);
-    for (int64_t k = 0; k < weights->k; k += PANEL_DEPTH) {
-        int64_t depth = nv4_min(PANEL_DEPTH, weights->k - k);
+    for (int64_t k = 0; k < weights->matrix->columns; k += PANEL_DEPTH) {
+        int64_t depth = nv4_min(PANEL_DEPTH, weights->matrix->columns - k);
         for (int64_t token = 0; token < input->count; token++)
             decode(&tables, input, token, k, depth, inputs + token * PANEL_DEPTH, 1);
         for (int64_t first = 0; first < weights->count; first += PANEL_ROWS) {
@@ -106,5 +119,4 @@ nvfp4_status nv4_dot_rows(const nv4_rows *input, const nv4_rows *weights, nv4_do
         }
     }
     free(panel);
-    return NVFP4_OK;
 }

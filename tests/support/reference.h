@@ -1,16 +1,12 @@
-/* The float64 reference for every product. docs/formats.md states the bound.
+/* The float64 reference for every product.
  *
  * Every pointer in the call is host memory, the global scales' `device` ones too. The output and the
  * workspace are never touched. Nothing here has state, so threads may each take their own tiles. */
-#ifndef NV4_FORMAT_REFERENCE_H
-#define NV4_FORMAT_REFERENCE_H
+#ifndef NV4_SUPPORT_REFERENCE_H
+#define NV4_SUPPORT_REFERENCE_H
 
 #include "problem/problem.h"
-
-typedef struct nv4_expected {
-    double value; /* before the rounding to the output's type */
-    double bound; /* how far the fp32 result may be from it. Negative: the element is not written */
-} nv4_expected;
+#include "support/expected.h"
 
 /* An output is one matrix for each part: a batch, or a group of a list. Its columns are the weights'
  * rows; for an MoE layer, the hidden size. */
@@ -26,11 +22,11 @@ int64_t nv4_reference_parts(const nvfp4_problem *problem);
 nv4_tile nv4_reference_whole(const nvfp4_problem *problem, const nv4_call *call, int64_t part);
 
 /* Fills expected[tile->tokens][tile->columns]. It decodes the tile's operands once, so tiles of about
- * 64 by 64 or more are the fastest; an MoE layer wants all its columns at once. Only memory can fail. */
-nvfp4_status nv4_reference_compute(const nvfp4_problem *problem, const nv4_call *call, const nv4_tile *tile,
-                                   nv4_expected *expected);
+ * 64 by 64 or more are the fastest; an MoE layer wants all its columns at once. */
+void nv4_reference_compute(const nvfp4_problem *problem, const nv4_call *call, const nv4_tile *tile,
+                           nv4_expected *expected);
 
-/* Whether some number within the bound rounds to `got`. NaN agrees with NaN only. */
-bool nv4_expected_accepts(nv4_expected expected, nvfp4_type output_type, double got);
+/* The expert that an id leads to, or -1. */
+int64_t nv4_expert_of(const nvfp4_problem *problem, const int32_t *expert_map, int64_t id);
 
 #endif

@@ -1,0 +1,209 @@
+#include "support/reference.h"
+
+#include "format/numbers.h"
+#include "support/dots.h"
+#include "support/host.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+/* One step, for some tokens that meet the same weights. */
+typedef struct product {
+    const nv4_call *call;
+    const nv4_step *step;
+    nv4_row_range input;
+    bool has_bounds; /* the input is one row of values, and then one of their bounds */
+    int64_t batch;   /* of the weights */
+    int64_t expert;  /* 0 where there are none */
+    double route_weight;
+    int64_t first_column, columns;
+} product;
+
+static double factor(nvfp4_global_scale scale, int64_t expert)
+{
+    double value = scale.device ? scale.device[expert] : scale.value;
+    return scale.reciprocal ? 1 / value : value;
+}
+
+static double global_factor(const product *p, const nv4_matrix *weights, int64_t column)
+{
+    int segment = 0;
+    while (column >= p->step->segment_ends[segment])
+        segment++;
+    return factor(nv4_global_scales_in(p->call, weights)[segment], p->expert) *
+           factor(*nv4_global_scales_in(p->call, &p->step->input), 0);
+}
+
+static double bias_at(const product *p, const nv4_matrix *bias, int64_t column)
+{
+    int64_t stored = (p->expert * bias->rows + column) * bias->row_step + (bias->values.offset != 0);
+    return nv4_float_load(nv4_pointer_in(p->call, bias->values.name), bias->format->type, stored);
+}
+
+static int64_t result_count(const product *p)
+{
+    return (p->has_bounds ? 1 : p->input.count) * p->columns;
+}
+
+/* Everything before the activation. */
+static void project(const product *p, const nv4_matrix *weights, const nv4_matrix *bias, nv4_expected *results)
+{
+    nv4_dot *dots = nv4_test_calloc((size_t)(p->input.count * p->columns), sizeof *dots);
+    nv4_row_range rows = nv4_rows_in(p->call, weights, p->batch, p->first_column, p->columns);
+    nv4_dot_rows(&p->input, &rows, dots);
+    double tolerance = (double)(weights->columns + 128) * NV4_FP32_ROUNDOFF;
+    for (int64_t i = 0; i < result_count(p); i++) {
+        int64_t column = p->first_column + i % p->columns;
+        double global = global_factor(p, weights, column);
+        double inherited = p->has_bounds ? dots[p->columns + i].magnitude : 0;
+        results[i].value = dots[i].sum * global;
+        results[i].bound = fabs(global) * (tolerance * (dots[i].magnitude + inherited) + inherited);
+        if (p->step->applies_route_weights)
+            results[i] = nv4_expected_times(results[i], (nv4_expected){p->route_weight, 0});
+        if (nv4_has(bias))
+            results[i] = nv4_expected_plus(results[i], bias_at(p, bias, column));
+    }
+    free(dots);
+}
+
+static void compute_product(const product *p, nv4_expected *results)
+{
+    const nv4_step *step = p->step;
+    nv4_expected *gates = nv4_has(&step->gate) ? nv4_test_calloc((size_t)result_count(p), sizeof *gates) : NULL;
+    project(p, &step->weights, &step->bias, results);
+    if (gates)
+        project(p, &step->gate, &step->gate_bias, gates);
+    for (int64_t i = 0; i < result_count(p); i++)
+        results[i] = nv4_expected_activated(step->activation, p->call, gates ? &gates[i] : NULL, results[i]);
+    free(gates);
+}
+
+static product first_product(const nvfp4_problem *problem, const nv4_call *call, const nv4_tile *tile)
+{
+    return (product){.call = call,
+                     .step = problem->steps,
+                     .input = nv4_rows_in(call, &problem->steps->input, tile->part, tile->first_token, tile->tokens),
+                     .batch = tile->part,
+                     .first_column = tile->first_column,
+                     .columns = tile->columns};
+}
+
+static void compute_by_offsets(const nvfp4_problem *problem, const nv4_call *call, const nv4_tile *tile,
+                               nv4_expected *expected)
+{
+    for (int64_t i = 0; i < tile->tokens * tile->columns; i++)
+        expected[i] = (nv4_expected){0, -1};
+    product p = first_product(problem, call, tile);
+    const int32_t *offsets = call->routing;
+    int64_t begin = nv4_max(offsets[0], tile->first_token);
+    for (p.expert = 0; p.expert < problem->experts; p.expert++) {
+        int64_t end = nv4_min(offsets[p.expert + 1], tile->first_token + tile->tokens);
+        if (end <= begin)
+            continue;
+        p.batch = p.expert;
+        p.input.first = begin;
+        p.input.count = end - begin;
+        compute_product(&p, expected + (begin - tile->first_token) * tile->columns);
+        begin = end;
+    }
+}
+
+int64_t nv4_expert_of(const nvfp4_problem *problem, const int32_t *expert_map, int64_t id)
+{
+    if (nv4_has(&problem->routing.expert_map))
+        id = id >= 0 && id < problem->routing.expert_map.columns ? expert_map[id] : -1;
+    return id >= 0 && id < problem->experts ? id : -1;
+}
+
+/* Takes one slot's row through the products, from the first, and adds it to its token's sums. */
+static void add_slot(const nvfp4_problem *problem, product p, const nv4_tile *tile, nv4_expected *sums)
+{
+    size_t widest = (size_t)nv4_max(problem->rows, problem->k);
+    nv4_expected *row = nv4_test_calloc(widest, sizeof *row);
+    float *next_input = nv4_test_calloc(2 * widest, sizeof *next_input);
+    nv4_matrix floats = {.format = nv4_format_of(NVFP4_TYPE_FP32), .row_step = 1};
+    for (; p.step->kind == NV4_PRODUCT; p.step++) {
+        bool is_last = p.step[1].kind == NV4_COMBINE;
+        p.first_column = is_last ? tile->first_column : 0;
+        p.columns = is_last ? tile->columns : p.step->output.columns;
+        compute_product(&p, row);
+        for (int64_t i = 0; i < p.columns; i++) {
+            row[i] = nv4_expected_rounded(p.step->output.format->type, row[i]);
+            next_input[i] = (float)row[i].value;
+            next_input[p.columns + i] = (float)row[i].bound;
+        }
+        floats.values.strides.row = p.columns * (int64_t)sizeof *next_input;
+        p.input = (nv4_row_range){&floats, (const uint8_t *)next_input, .count = 2};
+        p.has_bounds = true;
+    }
+    double weight = p.step->applies_route_weights ? p.route_weight : 1;
+    for (int64_t i = 0; i < tile->columns; i++) {
+        double summing = (double)(problem->topk + 1) * NV4_FP32_ROUNDOFF * (fabs(row[i].value) + row[i].bound);
+        sums[i].value += weight * row[i].value;
+        sums[i].bound += fabs(weight) * (row[i].bound + summing);
+    }
+    free(row);
+    free(next_input);
+}
+
+static void compute_by_ids(const nvfp4_problem *problem, const nv4_call *call, const nv4_tile *tile,
+                           nv4_expected *expected)
+{
+    for (int64_t i = 0; i < tile->tokens * tile->columns; i++)
+        expected[i] = (nv4_expected){0, 0};
+    product p = first_product(problem, call, tile);
+    for (int64_t i = 0; i < tile->tokens * problem->topk; i++) {
+        int64_t slot = tile->first_token * problem->topk + i;
+        int64_t id = problem->routing.table.format->bits == 64 ? ((const int64_t *)call->routing)[slot]
+                                                               : ((const int32_t *)call->routing)[slot];
+        p.batch = p.expert = nv4_expert_of(problem, call->expert_map, id);
+        p.input.first = slot / problem->topk;
+        p.input.count = 1;
+        p.route_weight = call->route_weights[slot];
+        if (p.expert >= 0)
+            add_slot(problem, p, tile, expected + i / problem->topk * tile->columns);
+    }
+}
+
+int64_t nv4_reference_parts(const nvfp4_problem *problem)
+{
+    return nv4_part_count(problem) * problem->batches;
+}
+
+nv4_tile nv4_reference_whole(const nvfp4_problem *problem, const nv4_call *call, int64_t part)
+{
+    if (problem->routing.grouping == NV4_BY_LIST)
+        return (nv4_tile){part, 0, call->groups[part].m, 0, problem->groups[part].rows};
+    return (nv4_tile){part, 0, call->tokens, 0, nv4_output_of(problem)->columns};
+}
+
+static void compute_by_batch(const nvfp4_problem *problem, const nv4_call *call, const nv4_tile *tile,
+                             nv4_expected *expected)
+{
+    product p = first_product(problem, call, tile);
+    compute_product(&p, expected);
+}
+
+static void compute_by_list(const nvfp4_problem *problem, const nv4_call *call, const nv4_tile *tile,
+                            nv4_expected *expected)
+{
+    nvfp4_problem group;
+    nv4_problem_part(problem, (int)tile->part, &group);
+    nv4_call its_call = nv4_group_as_call(&call->groups[tile->part]);
+    nv4_tile its_tile = *tile;
+    its_tile.part = 0;
+    compute_by_batch(&group, &its_call, &its_tile, expected);
+}
+
+void nv4_reference_compute(const nvfp4_problem *problem, const nv4_call *call, const nv4_tile *tile,
+                           nv4_expected *expected)
+{
+    static void (*const ways[])(const nvfp4_problem *, const nv4_call *, const nv4_tile *, nv4_expected *) = {
+        [NV4_BY_BATCH] = compute_by_batch,
+        [NV4_BY_LIST] = compute_by_list,
+        [NV4_BY_OFFSETS] = compute_by_offsets,
+        [NV4_BY_IDS] = compute_by_ids,
+    };
+    if (tile->tokens > 0 && tile->columns > 0)
+        ways[problem->routing.grouping](problem, call, tile, expected);
+}
