@@ -1,22 +1,29 @@
-subdir('cache')
-subdir('model')
+json_c = dependency('json-c', version: '>=0.15', required: false, include_type: 'system')
+assert(json_c.found(),
+  'the tools need json-c: libjson-c-dev on Debian and Ubuntu, or json-c-devel on Fedora. -Dtools=false leaves them out')
+# Linked in where possible, so that a tool can be copied to another machine.
+json_c_archive = cc.find_library('json-c', static: true, required: false)
+json_dep = declare_dependency(
+  dependencies: json_c_archive.found() ? [json_c.partial_dependency(compile_args: true), json_c_archive] : json_c)
 
 cli_library = static_library('nvfp4-cli',
   'cli/flags.c', 'cli/options.c', 'cli/output.c', 'cli/problems.c', 'cli/shapes.c', 'cli/suites.c', 'cli/sweep.c',
-  'cli/worker.c',
-  dependencies: internal_dep)
+  'cli/text_file.c', 'cli/worker.c',
+  dependencies: [internal_dep, json_dep])
+cli_dep = declare_dependency(link_with: cli_library, include_directories: '.', dependencies: [internal_dep, json_dep])
+
+subdir('cache')
+subdir('model')
 
 tune_tool = executable('nvfp4-tune',
   'tuner/emit.c', 'tuner/fill.c', 'tuner/ledger.c', 'tuner/main.c', 'tuner/rows.c', 'tuner/self_test.c',
   cache_command_sources,
-  link_with: cli_library,
-  dependencies: [internal_dep, model_dep],
+  dependencies: [cli_dep, model_dep],
   install: true)
 
 bench_tool = executable('nvfp4-bench',
   'bench/main.c', 'bench/measure.c', 'bench/overheads.c', 'bench/peak.c', 'bench/public_call.c', 'bench/results.c',
-  link_with: cli_library,
-  dependencies: internal_dep,
+  dependencies: cli_dep,
   install: true)
 
 # For maintainers, so not installed.

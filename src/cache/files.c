@@ -15,7 +15,7 @@
 #include <unistd.h>
 
 /* The top folder alone keeps others out, so that one chmod shares a cache. */
-enum { TOP_MODE = 0700, SHELF_MODE = 0775, FILE_MODE = 0664 };
+enum { TOP_MODE = 0700, SHELF_MODE = 0775, FILE_MODE = 0664, READABLE_SHELF_MODE = 0755, READABLE_FILE_MODE = 0644 };
 enum { FOLDER_FLAGS = O_RDONLY | O_DIRECTORY | O_CLOEXEC };
 enum { USE_RESOLUTION_SECONDS = 3600 };
 
@@ -70,13 +70,31 @@ static nv4_file_state make_top(const char *folder)
     return NV4_FILE_GOOD;
 }
 
+/* Whatever the umask, all who can enter `parent` may read what was just made in it, and its group may write there if
+ * it may write to `parent`. A file system that has no modes refuses, which does no harm. */
+static void share_like(int made, int parent)
+{
+    struct stat own;
+    struct stat above;
+    if (fstat(made, &own) != 0 || fstat(parent, &above) != 0)
+        return;
+    mode_t mode = own.st_mode | (S_ISDIR(own.st_mode) ? READABLE_SHELF_MODE : READABLE_FILE_MODE);
+    if ((above.st_mode & S_IWGRP) && (own.st_gid == above.st_gid || fchown(made, (uid_t)-1, above.st_gid) == 0))
+        mode |= S_IWGRP;
+    if (mode != own.st_mode)
+        fchmod(made, mode & ALLPERMS);
+}
+
 static nv4_file_state open_inside(const nv4_cache *cache, int top, const nv4_shelf *shelf, bool create, int *folder)
 {
-    if (create && mkdirat(top, shelf->folder, SHELF_MODE) != 0 && errno != EEXIST)
+    bool made = create && mkdirat(top, shelf->folder, SHELF_MODE) == 0;
+    if (create && !made && errno != EEXIST)
         return fail_with_errno("write to", cache->folder);
     *folder = openat(top, shelf->folder, FOLDER_FLAGS);
     if (*folder < 0)
         return create ? fail_with_errno("open", shelf->folder) : fail_to_open(shelf->folder);
+    if (made)
+        share_like(*folder, top);
     struct stat facts;
     nv4_file_state state = check_trust(cache, *folder, shelf->folder, &facts);
     if (state != NV4_FILE_GOOD)
@@ -227,6 +245,7 @@ static bool write_and_rename(int folder, const char *name, const nv4_text *bytes
     int file = create_temporary(folder, temporary);
     if (file < 0)
         return false;
+    share_like(file, folder);
     bool written = write_whole(file, bytes) && (!durable || fsync(file) == 0 || errno == EINVAL);
     written = close(file) == 0 && written;
     if (written && name && renameat(folder, temporary, folder, name) == 0)

@@ -180,9 +180,6 @@ static nvfp4_status parse_line(parser *p, char *line)
 
 nvfp4_status nv4_records_parse(char *text, nv4_record_visitor visit, void *user)
 {
-    static const char byte_order_mark[] = "\xEF\xBB\xBF";
-    if (after(text, byte_order_mark))
-        text += strlen(byte_order_mark);
     parser p = {.visit = visit, .user = user};
     for (int number = 1; text; number++) {
         nvfp4_status status = parse_line(&p, strsep(&text, "\n"));

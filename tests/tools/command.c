@@ -3,6 +3,7 @@
 #include "sim/sim.h"
 #include "support/host.h"
 
+#include <fcntl.h>
 #include <json.h>
 #include <libgen.h>
 #include <limits.h>
@@ -66,6 +67,11 @@ static _Noreturn void become(char *command, const char *own_folder, const char *
         *joins = '\0';
         dup2(STDOUT_FILENO, STDERR_FILENO);
     }
+    char *fills = strstr(command, " >/dev/full");
+    if (fills) {
+        *fills = '\0';
+        dup2(open("/dev/full", O_WRONLY), STDOUT_FILENO);
+    }
     setenv("NVFP4_SIM_DIR", sim_folder, 1);
     setenv("NVFP4_SIM_DEVICES", "sm_90a", 1);
     setenv("NVFP4_CACHE_DIR", path_of("cache"), 1);
@@ -108,7 +114,7 @@ int finish(pid_t process)
 static json_object *parse_output(void)
 {
     json_tokener *tokener = json_tokener_new();
-    json_tokener_set_flags(tokener, JSON_TOKENER_STRICT);
+    json_tokener_set_flags(tokener, JSON_TOKENER_STRICT | JSON_TOKENER_VALIDATE_UTF8);
     json_object *array = json_tokener_parse_ex(tokener, out, (int)strlen(out) + 1);
     json_tokener_free(tokener);
     cr_assert(json_object_is_type(array, json_type_array), "not a JSON array: %s", out);

@@ -10,7 +10,7 @@
 extern char out[], err[];
 
 /* Words are split at spaces. Leading NAME=value words go to the environment, with ~ for a space, and the next is
- * "tune", "bench" or "fit". A last word of 2>&1 joins the streams. */
+ * "tune", "bench" or "fit". A last word of 2>&1 joins the streams, and >/dev/full leaves no room for the output. */
 pid_t start(const char *command);
 int finish(pid_t process); /* returns the exit status */
 

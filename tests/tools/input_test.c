@@ -3,6 +3,7 @@
 
 #include <stdio.h>
 #include <stdlib.h>
+#include <uchar.h>
 
 #define GEMV "gemv:m=4,k=32"
 
@@ -16,6 +17,15 @@ Test(input, help_and_version)
     ASSERT_HAS(out, "nvfp4-bench ");
 }
 
+Test(input, values_may_be_joined_and_problems_come_anywhere)
+{
+    RUN(0, "POSIXLY_CORRECT=1 tune " GEMV " --shard=0/1 gemv:m=8,k=32 --cache-dir=--odd --dry-run --trials -t");
+    cr_assert_str_eq(out, GEMV ",l=1\ngemv:m=8,k=32,l=1\n");
+    RUN(2, "tune " GEMV " --colour");
+    RUN(2, "tune " GEMV " --dry");
+    RUN(0, "tune --colour --help");
+}
+
 Test(input, bad_input_is_named_and_writes_nothing)
 {
     write_file("bad.txt", GEMV "\r\n\r\ngemv:m=4,k=100\r\n", strlen(GEMV) + 20);
@@ -27,12 +37,12 @@ Test(input, bad_input_is_named_and_writes_nothing)
         {"tune gemv:m=-4,k=32", "-4"},
         {"tune gemv:m=99999999999999999999,k=32", "99999999999999999999"},
         {"tune " GEMV ",colour=red", "colour"},
-        {"tune " GEMV " --bud 1", "unknown option --bud"},
-        {"tune " GEMV " --budget", "--budget needs a value"},
+        {"tune " GEMV " --bud 1", "--bud is abbreviated; write --budget"},
+        {"tune " GEMV " --budget", "'--budget' requires an argument"},
         {"tune " GEMV " --budget nan", "positive number"},
         {"tune " GEMV " --budget 1 --exhaustive", "no budget"},
         {"tune " GEMV " --cache-dir --json", "--cache-dir needs a value"},
-        {"tune " GEMV " --json=1", "takes no value"},
+        {"tune " GEMV " --json=1", "doesn't allow an argument"},
         {"tune " GEMV " --arch sm_80 --arch sm_90a", "one value"},
         {"tune " GEMV " --arch sm_75", "sm_75"},
         {"tune " GEMV " --compiler gcc", "nvjitlink, nvrtc"},
@@ -58,7 +68,7 @@ Test(input, bad_input_is_named_and_writes_nothing)
         {"tune --model missing", "missing"},
         {"NVFP4_SIM_DEVICES=none tune " GEMV " --json", "--arch sm_90a"},
         {"NVFP4_SIM_DEVICES=none bench " GEMV, "GPU"},
-        {"bench " GEMV " --arch sm_90a", "unknown option"},
+        {"bench " GEMV " --arch sm_90a", "unrecognized option '--arch'"},
         {"bench " GEMV " --variant tile=3", "tile is 3"},
         {"bench gemm:m=0,n=8,k=32", "nothing to time"},
     };
@@ -158,4 +168,51 @@ Test(input, shards_share_out_the_problems)
     cr_assert_str_eq(out, "gemv:m=4096,k=7168,l=8\n");
     RUN(0, "tune --json --suite gemv --shard 3/4");
     assert_array(0);
+}
+
+#define RECORDS(gpu) "nvfp4-records 1\n[target=sm_90a features=sm_90a gpu=" gpu "]\n" GEMV ",l=1 family=gemv 1.500\n"
+
+static void merge(const char *records)
+{
+    write_file("records", records, strlen(records));
+    RUN(0, "tune --merge records");
+}
+
+Test(input, json_keeps_text_and_is_always_utf_8)
+{
+    merge(RECORDS("A Caf\xC3\xA9 \"1/2\" \xF0\x9F\x9A\x80") RECORDS("B Caf\xE9 1"));
+    RUN(0, "tune --list --json");
+    cr_assert_str_eq(field(0, "gpu"), "A Caf\xC3\xA9 \"1/2\" \xF0\x9F\x9A\x80");
+    cr_assert_str_eq(field(1, "gpu"), "B Caf? 1");
+}
+
+Test(input, records_may_be_utf_16)
+{
+    static const char16_t records[] = u"\uFEFF" RECORDS("Caf\u00E9");
+    write_file("records", records, sizeof records - sizeof *records);
+    RUN(0, "tune --merge records");
+    RUN(0, "tune --export");
+    ASSERT_HAS(out, "gpu=Caf\xC3\xA9]");
+}
+
+Test(input, a_full_disk_is_one_error)
+{
+    static const char *const commands[] = {"tune --export",
+                                           "tune --list",
+                                           "tune --list --json",
+                                           "tune --verify",
+                                           "tune --prune",
+                                           "tune --merge records",
+                                           "tune --help",
+                                           "tune --dry-run --suite moe",
+                                           "tune " GEMV " --emit-ptx",
+                                           "bench --dry-run --suite sweep --json"};
+    merge(RECORDS("A"));
+    for (size_t i = 0; i < sizeof commands / sizeof *commands; i++) {
+        char command[128];
+        snprintf(command, sizeof command, "%s >/dev/full", commands[i]);
+        RUN(1, command);
+        cr_expect_str_eq(strchr(err, ':'), ": cannot write the output: No space left on device\n", "%s: %s", command,
+                         err);
+    }
 }

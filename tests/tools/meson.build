@@ -3,8 +3,8 @@ test('search',
     link_args: '-Wl,--wrap=nv4_family_at', dependencies: [criterion, support_dep]),
   depends: sim_libraries, suite: 'tools', timeout: 240)
 
-if not get_option('tools') or not json_c.found()
-  test('tools', find_program('sh'), args: ['-c', 'echo "needs the tools and json-c"; exit 77'], suite: 'tools')
+if not get_option('tools')
+  test('tools', find_program('sh'), args: ['-c', 'echo "needs the tools"; exit 77'], suite: 'tools')
   subdir_done()
 endif
 
@@ -13,12 +13,11 @@ simulated_tools = []
 foreach name, tool : {'tune': tune_tool, 'bench': bench_tool, 'fit': fit_tool}
   simulated_tools += executable('simulated-' + name, 'planted.c', 'plant.c',
     objects: tool.extract_all_objects(recursive: false),
-    link_with: cli_library,
-    dependencies: [internal_dep, model_dep, sim_dep])
+    dependencies: [cli_dep, model_dep, sim_dep])
 endforeach
 
 foreach name : ['input', 'tools']
   test(name,
-    executable(name + '_test', name + '_test.c', 'command.c', dependencies: [criterion, support_dep, model_deps]),
+    executable(name + '_test', name + '_test.c', 'command.c', dependencies: [criterion, support_dep, json_dep]),
     depends: [sim_libraries, simulated_tools], suite: 'tools', timeout: 240)
 endforeach

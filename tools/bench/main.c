@@ -8,13 +8,13 @@
 
 const char nv4_tool_name[] = "nvfp4-bench";
 
-static const char SUMMARY[] =
-    "Checks each problem against a reference and times it through the public API, beside its floor: the\n"
-    "larger of the time to read its weights and the time of its flops. It never tunes; nvfp4-tune does.";
-
-static const char EXAMPLES[] = "  nvfp4-bench --suite contest\n"
-                               "  nvfp4-bench --suite sweep --seed 7\n"
-                               "  nvfp4-bench gemm:m=16,n=4096,k=4096,input=bf16 --overheads --json\n";
+static const char ABOUT[] =
+    "Checks each problem against a reference and times it through the public API, beside its floor: the "
+    "larger of the time to read its weights and the time of its flops. It never tunes; nvfp4-tune does."
+    "\vExamples:\n"
+    "  nvfp4-bench --suite contest\n"
+    "  nvfp4-bench --suite sweep --seed 7\n"
+    "  nvfp4-bench gemm:m=16,n=4096,k=4096,input=bf16 --overheads --json\n";
 
 typedef struct settings {
     nv4_options shared;
@@ -32,12 +32,12 @@ static nvfp4_status prepare(settings *s, int argc, char **argv)
         {"--overheads", NULL, "Also time a cold plan, a warm plan, and a run call on the host",
          .is_set = &s->overheads},
         {"--peak-tflops", "RATE",
-         "The dense fp16 rate for floors. Default: measured with cuBLAS\nif it is installed, else a stated rate",
+         "The dense fp16 rate for floors. Default: measured with cuBLAS if it is installed, else a stated rate",
          .measure = &s->peak_tflops},
         {"--dry-run", NULL, "Only list what would be timed", .is_set = &s->dry_run},
         {0},
     };
-    NV4_TRY(nv4_options_parse(&s->shared, SUMMARY, flags, EXAMPLES, argc, argv));
+    NV4_TRY(nv4_options_parse(&s->shared, ABOUT, flags, argc, argv));
     if (s->shared.variants.count > 1)
         return nv4_fail(NVFP4_ERROR_INVALID_ARGUMENT, "--variant is given %d times; to compare several, use nvfp4-tune",
                         s->shared.variants.count);

@@ -45,28 +45,28 @@ static void write_json(const nv4_options *options, const nv4_results *results, i
     for (int i = 0; i < count; i++) {
         const nv4_result *result = &results->items[i];
         char *text = text_of(options, result);
-        nv4_json json = nv4_json_item(i);
-        nv4_json_text(&json, "suite", suite_of(options, result));
-        nv4_json_text(&json, "problem", text);
-        nv4_json_measure(&json, "us", result->us);
-        nv4_json_measure(&json, "floor_us", result->floor_us);
-        nv4_json_number(&json, "error", result->us > 0 ? result->error : NAN);
-        nv4_json_text(&json, "variant", result->variant);
-        nv4_json_text(&json, "origin", result->variant[0] ? ORIGIN_NAMES[result->origin] : NULL);
-        nv4_json_text(&json, "failure", result->failure);
-        nv4_json_text(&json, "gpu", results->gpu);
-        nv4_json_measure(&json, "peak_tflops", results->peak.tflops);
-        nv4_json_text(&json, "peak_source", PEAK_NAMES[results->peak.source]);
+        json_object *json = nv4_json_object();
+        nv4_json_text(json, "suite", suite_of(options, result));
+        nv4_json_text(json, "problem", text);
+        nv4_json_measure(json, "us", result->us);
+        nv4_json_measure(json, "floor_us", result->floor_us);
+        nv4_json_number(json, "error", result->us > 0 ? result->error : NAN);
+        nv4_json_text(json, "variant", result->variant);
+        nv4_json_text(json, "origin", result->variant[0] ? ORIGIN_NAMES[result->origin] : NULL);
+        nv4_json_text(json, "failure", result->failure);
+        nv4_json_text(json, "gpu", results->gpu);
+        nv4_json_measure(json, "peak_tflops", results->peak.tflops);
+        nv4_json_text(json, "peak_source", PEAK_NAMES[results->peak.source]);
         if (results->with_overheads) {
-            nv4_json_measure(&json, "cold_plan_ms", result->overheads.cold_plan_ms);
-            nv4_json_measure(&json, "warm_plan_ms", result->overheads.warm_plan_ms);
-            nv4_json_measure(&json, "host_run_us", result->overheads.run_us);
-            nv4_json_measure(&json, "host_launches_us", result->overheads.launches_us);
+            nv4_json_measure(json, "cold_plan_ms", result->overheads.cold_plan_ms);
+            nv4_json_measure(json, "warm_plan_ms", result->overheads.warm_plan_ms);
+            nv4_json_measure(json, "host_run_us", result->overheads.run_us);
+            nv4_json_measure(json, "host_launches_us", result->overheads.launches_us);
         }
-        nv4_json_end(&json);
+        nv4_json_print_item(stdout, i, json);
         free(text);
     }
-    nv4_json_end_array(count);
+    nv4_json_end_array(stdout, count);
 }
 
 static void tabulate(nv4_table *table, const nv4_options *options, const nv4_results *results, const nv4_result *result)

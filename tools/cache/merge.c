@@ -2,6 +2,7 @@
 #include "inventory.h"
 
 #include "cache/record_text.h"
+#include "cli/text_file.h"
 #include "jit/choice.h"
 
 #include <errno.h>
@@ -9,7 +10,7 @@
 #include <string.h>
 #include <sys/stat.h>
 
-enum { MAX_EXPORT_BYTES = 64 << 20 };
+enum { EXPORTED_DECIMALS = 3 };
 
 typedef struct merging {
     nv4_cache *cache;
@@ -98,26 +99,23 @@ static nvfp4_status merge_folder(merging *m, const char *from, bool trust_shared
     return status;
 }
 
+/* A cut inside the last time would pass for a faster record. A cut anywhere else in a record does not parse. */
+static bool ends_inside_a_time(const char *text)
+{
+    const char *end = text + strlen(text), *number = end, *line = strrchr(text, '\n');
+    while (number > text && strchr("0123456789.", number[-1]))
+        number--;
+    const char *point = strchr(number, '.');
+    bool is_a_word = line && number < end && strchr(" \t", number[-1]);
+    return is_a_word && !strchr(line, '#') && (!point || strlen(point + 1) < EXPORTED_DECIMALS);
+}
+
 static nvfp4_status read_export(const char *path, nv4_text *text)
 {
-    FILE *file = fopen(path, "rb");
-    if (!file)
-        return nv4_fail(NVFP4_ERROR_IO, "%s", strerror(errno));
-    char chunk[16384];
-    size_t count = 0;
-    do {
-        count = fread(chunk, 1, sizeof chunk, file);
-        nv4_text_append(text, chunk, count);
-    } while (count == sizeof chunk && text->length <= MAX_EXPORT_BYTES && !text->failed);
-    nvfp4_status status = ferror(file) ? nv4_fail(NVFP4_ERROR_IO, "%s", strerror(errno)) : nv4_text_status(text);
-    fclose(file);
-    NV4_TRY(status);
-    if (text->length > MAX_EXPORT_BYTES || strlen(text->data) != text->length)
-        return nv4_fail(NVFP4_ERROR_INVALID_ARGUMENT, "exported records are text, of at most %d MiB",
-                        MAX_EXPORT_BYTES >> 20);
-    /* A cut inside the last time would otherwise pass for a faster record. */
-    if (text->length > 0 && text->data[text->length - 1] != '\n')
-        return nv4_fail(NVFP4_ERROR_INVALID_ARGUMENT, "it does not end with a newline, so it may be cut short");
+    NV4_TRY(nv4_text_read(path, text));
+    if (ends_inside_a_time(text->data))
+        return nv4_fail(NVFP4_ERROR_INVALID_ARGUMENT,
+                        "its last time may be cut short; if it is whole, end the file with a newline");
     return NVFP4_OK;
 }
 

@@ -2,12 +2,11 @@
 #include "commands.h"
 #include "inventory.h"
 
-#include "../cli/output.h"
 #include "base/arith.h"
 #include "cache/record_text.h"
+#include "cli/output.h"
 #include "compile/compile.h"
 
-#include <errno.h>
 #include <string.h>
 
 /* One very long problem should not push every other line's variant off the screen. */
@@ -24,8 +23,9 @@ static nvfp4_status report(const nv4_cache *cache, bool must_exist, reporter des
         status = describe(cache, &inventory, &text);
     if (text.failed)
         status = nv4_text_status(&text);
-    else if (text.data && (fputs(text.data, out) == EOF || fflush(out) != 0))
-        status = nv4_fail(NVFP4_ERROR_IO, "cannot write the output: %s", strerror(errno));
+    else if (text.data)
+        fputs(text.data, out);
+    nv4_flush_output();
     nv4_text_free(&text);
     nv4_inventory_free(&inventory);
     return status;
@@ -115,42 +115,38 @@ static nvfp4_status describe_list(const nv4_cache *cache, const nv4_inventory *i
     return NVFP4_OK;
 }
 
-static void print_object(const nv4_entry *entry, FILE *out)
+static json_object *object_of(const nv4_entry *entry)
 {
-    nv4_json json = {.file = out};
+    json_object *json = nv4_json_object();
     if (entry->kind == NV4_ENTRY_RECORD) {
         const nv4_record_file *file = &entry->record;
-        nv4_json_text(&json, "kind", "record");
-        nv4_json_text(&json, "problem", file->key.problem);
-        nv4_json_text(&json, "variant", file->record.variant);
-        nv4_json_text(&json, "gpu", file->key.gpu);
-        nv4_json_text(&json, "target", file->key.target);
-        nv4_json_text(&json, "features", file->key.features);
-        nv4_json_measure(&json, "us", file->record.microseconds);
+        nv4_json_text(json, "kind", "record");
+        nv4_json_text(json, "problem", file->key.problem);
+        nv4_json_text(json, "variant", file->record.variant);
+        nv4_json_text(json, "gpu", file->key.gpu);
+        nv4_json_text(json, "target", file->key.target);
+        nv4_json_text(json, "features", file->key.features);
+        nv4_json_measure(json, "us", file->record.microseconds);
     } else {
-        nv4_json_text(&json, "kind", "kernel");
-        nv4_json_text(&json, "file", entry->name);
-        nv4_json_text(&json, "name", entry->cubin.name);
-        nv4_json_text(&json, "target", entry->cubin.target);
-        nv4_json_text(&json, "compiler", nv4_compiler_name(entry->cubin.compiler));
-        nv4_json_count(&json, "bytes", (int64_t)entry->bytes);
+        nv4_json_text(json, "kind", "kernel");
+        nv4_json_text(json, "file", entry->name);
+        nv4_json_text(json, "name", entry->cubin.name);
+        nv4_json_text(json, "target", entry->cubin.target);
+        nv4_json_text(json, "compiler", nv4_compiler_name(entry->cubin.compiler));
+        nv4_json_count(json, "bytes", (int64_t)entry->bytes);
     }
-    nv4_json_end(&json);
+    return json;
 }
 
 static void print_array(const nv4_inventory *inventory, FILE *out)
 {
-    fputs("[", out);
-    const char *separator = "\n  ";
+    int count = 0;
     for (size_t i = 0; i < inventory->count; i++) {
         const nv4_entry *entry = &inventory->entries[i];
-        if (nv4_entry_is_good(entry, NV4_ENTRY_RECORD) || nv4_entry_is_good(entry, NV4_ENTRY_KERNEL)) {
-            fputs(separator, out);
-            separator = ",\n  ";
-            print_object(entry, out);
-        }
+        if (nv4_entry_is_good(entry, NV4_ENTRY_RECORD) || nv4_entry_is_good(entry, NV4_ENTRY_KERNEL))
+            nv4_json_print_item(out, count++, object_of(entry));
     }
-    fputs("\n]\n", out);
+    nv4_json_end_array(out, count);
 }
 
 nvfp4_status nv4_cache_list(nv4_cache *cache, bool json, FILE *out)

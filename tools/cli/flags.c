@@ -2,12 +2,18 @@
 
 #include "cli/output.h"
 
+#include <argp.h>
 #include <errno.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
-enum { HELP_COLUMN = 26 };
+enum { MAX_FLAGS = 128, FIRST_KEY = 0x100 }; /* a lower key would be a short option too */
+
+typedef struct parsing {
+    const nv4_flag *flags[MAX_FLAGS]; /* from FIRST_KEY */
+    nv4_strings *operands;
+} parsing;
 
 void nv4_strings_add(nv4_strings *strings, const char *item)
 {
@@ -22,43 +28,13 @@ void nv4_strings_free(nv4_strings *strings)
     *strings = (nv4_strings){0};
 }
 
-static void print_flag(const nv4_flag *flag)
-{
-    if (!flag->name) {
-        printf("\n%s\n", flag->help);
-        return;
-    }
-    int width = printf("  %s %s", flag->name, flag->value_name ? flag->value_name : "");
-    printf("%*s", width < HELP_COLUMN ? HELP_COLUMN - width : 1, "");
-    for (const char *at = flag->help; *at; at++)
-        printf("%c%*s", *at, *at == '\n' ? HELP_COLUMN : 0, "");
-    putchar('\n');
-}
-
-static void print_help(const nv4_command *command)
-{
-    printf("usage: %s [PROBLEM...] [OPTION...]\n\n%s\n", nv4_tool_name, command->summary);
-    for (const nv4_flag *const *table = command->tables; *table; table++)
-        for (const nv4_flag *flag = *table; flag->help; flag++)
-            print_flag(flag);
-    print_flag(&(nv4_flag){.name = "--version", .help = "Print the version"});
-    printf("\nExamples:\n%s", command->examples);
-}
-
-static const nv4_flag *find_flag(const nv4_command *command, const char *name, size_t length)
-{
-    for (const nv4_flag *const *table = command->tables; *table; table++)
-        for (const nv4_flag *flag = *table; flag->help; flag++)
-            if (flag->name && strlen(flag->name) == length && strncmp(flag->name, name, length) == 0)
-                return flag;
-    return NULL;
-}
-
 static nvfp4_status set_value(const nv4_flag *flag, const char *value)
 {
     char *end;
     errno = 0;
-    if (flag->count) {
+    if (flag->is_set) {
+        *flag->is_set = true;
+    } else if (flag->count) {
         *flag->count = strtoll(value, &end, 10);
         if (end == value || *end || errno || *flag->count < 0)
             return nv4_fail(NVFP4_ERROR_INVALID_ARGUMENT, "%s is \"%s\"; it takes a whole number that is not negative",
@@ -79,41 +55,56 @@ static nvfp4_status set_value(const nv4_flag *flag, const char *value)
     return NVFP4_OK;
 }
 
-/* Steps *at past a value that is the next argument. */
-static nvfp4_status parse_flag(const nv4_command *command, char **argv, int *at)
+/* argp takes an abbreviation, and takes the next flag for a value that was left out. Both are refused here. */
+static nvfp4_status take_flag(const nv4_flag *flag, const char *value, char *const *next_word)
 {
-    const char *argument = argv[*at];
-    size_t length = strcspn(argument, "=");
-    const nv4_flag *flag = find_flag(command, argument, length);
-    if (!flag)
-        return nv4_fail(NVFP4_ERROR_INVALID_ARGUMENT, "unknown option %.*s; --help lists them", (int)length, argument);
-    if (flag->is_set) {
-        *flag->is_set = true;
-        return argument[length] ? nv4_fail(NVFP4_ERROR_INVALID_ARGUMENT, "%s takes no value", flag->name) : NVFP4_OK;
-    }
-    const char *value = argument[length] ? argument + length + 1 : argv[++*at];
-    if (!value || (!argument[length] && strncmp(value, "--", 2) == 0))
-        return nv4_fail(NVFP4_ERROR_INVALID_ARGUMENT, "%s needs a value: %s %s", flag->name, flag->name,
-                        flag->value_name);
+    bool value_is_apart = value == next_word[-1];
+    const char *typed = next_word[value_is_apart ? -2 : -1];
+    int length = (int)strcspn(typed, "=");
+    if (length != (int)strlen(flag->name))
+        return nv4_fail(NVFP4_ERROR_INVALID_ARGUMENT, "%.*s is abbreviated; write %s", length, typed, flag->name);
+    if (value_is_apart && strncmp(value, "--", 2) == 0)
+        return nv4_fail(NVFP4_ERROR_INVALID_ARGUMENT, "%s needs a value: %s %s", typed, typed, flag->value_name);
     return set_value(flag, value);
+}
+
+static error_t take_word(int key, char *value, struct argp_state *state)
+{
+    const parsing *p = state->input;
+    if (key == ARGP_KEY_ARG)
+        nv4_strings_add(p->operands, value);
+    else if (key < FIRST_KEY || key >= FIRST_KEY + MAX_FLAGS)
+        return ARGP_ERR_UNKNOWN;
+    else if (take_flag(p->flags[key - FIRST_KEY], value, state->argv + state->next) != NVFP4_OK)
+        return EINVAL;
+    return 0;
 }
 
 nvfp4_status nv4_flags_parse(const nv4_command *command, int argc, char **argv, nv4_strings *operands)
 {
+    parsing p = {.operands = operands};
+    struct argp_option options[MAX_FLAGS + 1] = {{0}};
+    int count = 0;
+    for (const nv4_flag *const *table = command->tables; *table; table++) {
+        for (const nv4_flag *flag = *table; flag->help && count < MAX_FLAGS; p.flags[count++] = flag++) {
+            const char *name = flag->name ? flag->name + strlen("--") : NULL;
+            options[count] =
+                (struct argp_option){name, name ? FIRST_KEY + count : 0, flag->value_name, 0, flag->help, 0};
+        }
+    }
+    const struct argp argp = {
+        .options = options, .parser = take_word, .args_doc = "[PROBLEM...]", .doc = command->about};
+    /* These win over any mistake among the other words. */
     for (int i = 1; i < argc; i++) {
         if (strcmp(argv[i], "--help") == 0 || strcmp(argv[i], "-h") == 0)
-            print_help(command);
+            argp_help(&argp, stdout, ARGP_HELP_STD_HELP, (char *)nv4_tool_name);
         else if (strcmp(argv[i], "--version") == 0)
             printf("%s %s\n", nv4_tool_name, nvfp4_version());
         else
             continue;
         exit(nv4_close_output(NV4_EXIT_OK));
     }
-    for (int i = 1; i < argc; i++) {
-        if (argv[i][0] == '-')
-            NV4_TRY(parse_flag(command, argv, &i));
-        else
-            nv4_strings_add(operands, argv[i]);
-    }
-    return NVFP4_OK;
+    argv[0] = (char *)nv4_tool_name;
+    argp_err_exit_status = NV4_EXIT_USAGE;
+    return argp_parse(&argp, argc, argv, ARGP_IN_ORDER, NULL, &p) == 0 ? NVFP4_OK : NVFP4_ERROR_INVALID_ARGUMENT;
 }

@@ -1,4 +1,4 @@
-/* Command-line flags, from a table that is also the help. */
+/* Command-line flags: a table that says where each value goes, parsed by argp. */
 #ifndef NV4_CLI_FLAGS_H
 #define NV4_CLI_FLAGS_H
 
@@ -26,11 +26,11 @@ typedef struct nv4_flag {
 } nv4_flag;
 
 typedef struct nv4_command {
-    const char *summary, *examples;
+    const char *about;         /* the help before the flags, a \v, and the help after them */
     const nv4_flag *tables[3]; /* ends in NULL */
 } nv4_command;
 
-/* Exits after --help and --version. Flags are never abbreviated, so that new ones break no script. */
+/* Exits after --help, --version or an unknown flag. Flags are never abbreviated, so that new ones break no script. */
 nvfp4_status nv4_flags_parse(const nv4_command *command, int argc, char **argv, nv4_strings *operands);
 
 #endif

@@ -12,8 +12,7 @@ enum { NO_SEED = -1 };
 
 static const double DEFAULT_TIME_LIMIT = 5;
 
-nvfp4_status nv4_options_parse(nv4_options *options, const char *summary, const nv4_flag *flags, const char *examples,
-                               int argc, char **argv)
+nvfp4_status nv4_options_parse(nv4_options *options, const char *about, const nv4_flag *flags, int argc, char **argv)
 {
     options->time_limit = DEFAULT_TIME_LIMIT;
     options->seed = NO_SEED;
@@ -26,7 +25,7 @@ nvfp4_status nv4_options_parse(nv4_options *options, const char *summary, const 
         {.help = "General:"},
         {"--json", NULL, "Print the results as one JSON array", .is_set = &options->json},
         {"--cache-dir", "DIR", "Default: $NVFP4_CACHE_DIR, else the XDG cache folder", .text = &options->cache_dir},
-        {"--trust-shared-cache", NULL, "Load code from a folder that any user can write to",
+        {"--trust-shared-cache", NULL, "Load code from a folder that anyone can write to",
          .is_set = &options->trust_shared_cache},
         {"--compiler", "NAME", "nvjitlink or nvrtc. Default: whichever suits each kernel", .text = &options->compiler},
         {"--features", "TARGET", "Use only the instructions of an older target: sm_80", .text = &options->features},
@@ -34,9 +33,10 @@ nvfp4_status nv4_options_parse(nv4_options *options, const char *summary, const 
         {"--time-limit", "SECONDS", "A kernel has hung when it is this far overdue. Default: 5",
          .measure = &options->time_limit},
         {"--verbose", NULL, "Print the library's log, and each step", .is_set = &options->verbose},
+        {"--version", NULL, "Print the version", .is_set = &(bool){false}},
         {0},
     };
-    return nv4_flags_parse(&(nv4_command){summary, examples, {flags, shared}}, argc, argv, &options->typed);
+    return nv4_flags_parse(&(nv4_command){about, {flags, shared}}, argc, argv, &options->typed);
 }
 
 static void log_to_stderr(void *user, nvfp4_log_level level, const char *message)

@@ -20,8 +20,7 @@ typedef struct nv4_options {
 } nv4_options;
 
 /* Parses with the tool's own flags before the shared ones. */
-nvfp4_status nv4_options_parse(nv4_options *options, const char *summary, const nv4_flag *flags, const char *examples,
-                               int argc, char **argv);
+nvfp4_status nv4_options_parse(nv4_options *options, const char *about, const nv4_flag *flags, int argc, char **argv);
 
 /* Reads the suites and files. Problems already in the list stay first. */
 nvfp4_status nv4_options_resolve(nv4_options *options, bool needs_problems);

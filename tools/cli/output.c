@@ -1,6 +1,7 @@
 #include "cli/output.h"
 
 #include "base/arith.h"
+#include "cli/text_file.h"
 #include "tune/work.h"
 
 #include <errno.h>
@@ -56,8 +57,7 @@ int nv4_exit_status(nvfp4_status status)
     return status == NVFP4_ERROR_INVALID_ARGUMENT ? NV4_EXIT_USAGE : NV4_EXIT_FAILED;
 }
 
-/* Follows every result, so that stderr cannot cut into it when both go to one file. Returns the first errno, or 0. */
-static int flush_output(void)
+int nv4_flush_output(void)
 {
     static int error;
     if ((fflush(stdout) != 0 || ferror(stdout)) && !error)
@@ -67,7 +67,7 @@ static int flush_output(void)
 
 int nv4_close_output(int exit_status)
 {
-    int error = flush_output();
+    int error = nv4_flush_output();
     if (!error)
         return exit_status;
     nv4_say("cannot write the output: %s", strerror(error));
@@ -92,67 +92,53 @@ char *nv4_problem_text(const nvfp4_problem *problem)
 
 /* ---- JSON ------------------------------------------------------------------------------------- */
 
-void nv4_json_key(nv4_json *json, const char *key)
+json_object *nv4_json_object(void)
 {
-    fprintf(json->file, "%s\"%s\": ", json->started ? ", " : "{", key);
-    json->started = true;
+    return nv4_needed(json_object_new_object());
 }
 
-/* A message may quote bytes that are not UTF-8, so none but ASCII pass. */
-void nv4_json_text(nv4_json *json, const char *key, const char *text)
+/* A message may quote bytes that are not UTF-8, which JSON must be. */
+void nv4_json_text(json_object *json, const char *key, const char *text)
 {
-    nv4_json_key(json, key);
-    if (!text || !*text) {
-        fputs("null", json->file);
-        return;
-    }
-    fputc('"', json->file);
-    for (const unsigned char *at = (const unsigned char *)text; *at; at++) {
-        if (*at == '"' || *at == '\\')
-            fprintf(json->file, "\\%c", *at);
-        else if (*at < ' ')
-            fprintf(json->file, "\\u%04x", *at);
-        else
-            fputc(*at < 0x80 ? *at : '?', json->file);
-    }
-    fputc('"', json->file);
+    nv4_text valid = {0};
+    bool has_text = text && *text && nv4_text_convert(&valid, "UTF-8", text, strlen(text)) == NVFP4_OK;
+    json_object_object_add(json, key, has_text ? nv4_needed(json_object_new_string(valid.data)) : NULL);
+    nv4_text_free(&valid);
 }
 
-void nv4_json_count(nv4_json *json, const char *key, int64_t count)
+void nv4_json_count(json_object *json, const char *key, int64_t count)
 {
-    nv4_json_key(json, key);
-    fprintf(json->file, "%lld", (long long)count);
+    json_object_object_add(json, key, nv4_needed(json_object_new_int64(count)));
 }
 
-void nv4_json_number(nv4_json *json, const char *key, double number)
+void nv4_json_number(json_object *json, const char *key, double number)
 {
-    nv4_json_key(json, key);
-    if (isfinite(number))
-        fprintf(json->file, "%.6g", number);
-    else
-        fputs("null", json->file);
+    char digits[32];
+    snprintf(digits, sizeof digits, "%.6g", number);
+    json_object_object_add(json, key, isfinite(number) ? nv4_needed(json_object_new_double_s(number, digits)) : NULL);
 }
 
-void nv4_json_measure(nv4_json *json, const char *key, double measure)
+void nv4_json_measure(json_object *json, const char *key, double measure)
 {
     nv4_json_number(json, key, measure > 0 ? measure : NAN);
 }
 
-void nv4_json_end(nv4_json *json)
+const char *nv4_json_line(json_object *json)
 {
-    fputc('}', json->file);
+    int style = JSON_C_TO_STRING_SPACED | JSON_C_TO_STRING_NOSLASHESCAPE;
+    return nv4_needed((void *)json_object_to_json_string_ext(json, style));
 }
 
-nv4_json nv4_json_item(int index)
+void nv4_json_print_item(FILE *out, int index, json_object *json)
 {
-    fputs(index ? ",\n  " : "[\n  ", stdout);
-    return (nv4_json){.file = stdout};
+    fprintf(out, "%s\n  %s", index ? "," : "[", nv4_json_line(json));
+    json_object_put(json);
 }
 
-void nv4_json_end_array(int count)
+void nv4_json_end_array(FILE *out, int count)
 {
-    puts(count ? "\n]" : "[]");
-    flush_output();
+    fputs(count ? "\n]\n" : "[]\n", out);
+    nv4_flush_output();
 }
 
 /* ---- Tables ----------------------------------------------------------------------------------- */
@@ -209,5 +195,5 @@ void nv4_table_print(nv4_table *table)
         printf("%*s%s", right ? widths[column] : (last ? 0 : -widths[column]), cell, last ? "\n" : "  ");
     }
     nv4_text_free(&table->cells);
-    flush_output();
+    nv4_flush_output();
 }

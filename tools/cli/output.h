@@ -4,6 +4,7 @@
 
 #include "problem/problem.h"
 
+#include <json.h>
 #include <stdio.h>
 
 enum { NV4_EXIT_OK = 0, NV4_EXIT_FAILED = 1, NV4_EXIT_USAGE = 2, NV4_EXIT_INTERRUPTED = 130 };
@@ -17,6 +18,8 @@ void nv4_progress(const char *format, ...) NV4_PRINTF(1);
 
 /* Prints the last error, if the status is one, and returns the exit status for it. */
 int nv4_exit_status(nvfp4_status status);
+/* Follows every result, so that stderr cannot cut into it when both go to one file. Returns the first errno, or 0. */
+int nv4_flush_output(void);
 /* The same exit status, or NV4_EXIT_FAILED if stdout could not be written. */
 int nv4_close_output(int exit_status);
 
@@ -25,22 +28,17 @@ void *nv4_needed(void *allocation) __attribute__((returns_nonnull));
 /* The text of a problem, to free(). */
 char *nv4_problem_text(const nvfp4_problem *problem);
 
-/* Writes one object. Start from {file}. NULL and "" are null, and so is a measure that is not positive. */
-typedef struct nv4_json {
-    FILE *file;
-    bool started;
-} nv4_json;
+/* These add a member to an object. NULL and "" are null, and so is a measure that is not positive. */
+json_object *nv4_json_object(void);
+void nv4_json_text(json_object *json, const char *key, const char *text);
+void nv4_json_count(json_object *json, const char *key, int64_t count);
+void nv4_json_number(json_object *json, const char *key, double number);
+void nv4_json_measure(json_object *json, const char *key, double measure);
+const char *nv4_json_line(json_object *json); /* owned by the object */
 
-void nv4_json_key(nv4_json *json, const char *key);
-void nv4_json_text(nv4_json *json, const char *key, const char *text);
-void nv4_json_count(nv4_json *json, const char *key, int64_t count);
-void nv4_json_number(nv4_json *json, const char *key, double number);
-void nv4_json_measure(nv4_json *json, const char *key, double measure);
-void nv4_json_end(nv4_json *json);
-
-/* An array on stdout with an object on each line: nv4_json_item for each, then nv4_json_end_array. */
-nv4_json nv4_json_item(int index);
-void nv4_json_end_array(int count);
+/* An array with an object on each line. Each is freed once it is printed, since there may be very many. */
+void nv4_json_print_item(FILE *out, int index, json_object *json);
+void nv4_json_end_array(FILE *out, int count);
 
 /* Cells in aligned columns. `alignments` has an 'l' or an 'r' for each column. Start from {alignments}. */
 typedef struct nv4_table {

@@ -28,6 +28,6 @@ void nv4_problems_get(const nv4_problems *problems, int index, nvfp4_problem *pr
 void nv4_problems_free(nv4_problems *problems);
 
 #define NV4_SUITE_NAMES \
-    "gemv, gemm, dual, grouped, contest (those four),\ngemv-swizzled, decode, decode-bf16, prefill, moe, sweep"
+    "gemv, gemm, dual, grouped, contest (those four), gemv-swizzled, decode, decode-bf16, prefill, moe, sweep"
 
 #endif

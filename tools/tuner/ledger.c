@@ -47,28 +47,26 @@ nvfp4_status nv4_ledger_check_trials(const nv4_ledger *ledger)
 
 static void write_trial(nv4_ledger *ledger, const char *problem, const char *variant, const nv4_trial *trial)
 {
-    char *line = NULL;
-    size_t length = 0;
-    nv4_json json = {.file = nv4_needed(open_memstream(&line, &length))};
-    nv4_json_text(&json, "problem", problem);
-    nv4_json_text(&json, "variant", variant);
-    nv4_json_text(&json, "target", ledger->target.name);
-    nv4_json_count(&json, "features", ledger->target.features);
-    nv4_json_text(&json, "outcome", OUTCOME_NAMES[trial->outcome]);
-    nv4_json_measure(&json, "estimate_us", trial->candidate.estimate_us);
-    nv4_json_measure(&json, "us", trial->outcome <= NV4_OUTCOME_FINAL ? trial->us : 0);
-    nv4_json_measure(&json, "registers", trial->registers);
-    nv4_json_count(&json, "spills", trial->spill_bytes);
-    nv4_json_measure(&json, "compile_seconds", trial->compile_seconds);
-    nv4_json_text(&json, "rejected", trial->reason);
-    nv4_json_end(&json);
-    fputc('\n', json.file);
-    fclose(json.file);
-    if (append_to_trials(ledger, line, length) != NVFP4_OK && !ledger->trials_lost) {
+    json_object *json = nv4_json_object();
+    nv4_json_text(json, "problem", problem);
+    nv4_json_text(json, "variant", variant);
+    nv4_json_text(json, "target", ledger->target.name);
+    nv4_json_count(json, "features", ledger->target.features);
+    nv4_json_text(json, "outcome", OUTCOME_NAMES[trial->outcome]);
+    nv4_json_measure(json, "estimate_us", trial->candidate.estimate_us);
+    nv4_json_measure(json, "us", trial->outcome <= NV4_OUTCOME_FINAL ? trial->us : 0);
+    nv4_json_measure(json, "registers", trial->registers);
+    nv4_json_count(json, "spills", trial->spill_bytes);
+    nv4_json_measure(json, "compile_seconds", trial->compile_seconds);
+    nv4_json_text(json, "rejected", trial->reason);
+    nv4_text line = {0};
+    nv4_text_printf(&line, "%s\n", nv4_json_line(json));
+    json_object_put(json);
+    if (append_to_trials(ledger, nv4_needed(line.data), line.length) != NVFP4_OK && !ledger->trials_lost) {
         ledger->trials_lost = true;
         nv4_say("%s", nvfp4_last_error());
     }
-    free(line);
+    nv4_text_free(&line);
 }
 
 static void record(nv4_ledger *ledger, const nv4_trial *trial)

@@ -10,14 +10,14 @@ const char nv4_tool_name[] = "nvfp4-tune";
 
 enum { UNSET = -1 };
 
-static const char SUMMARY[] =
-    "Fills the kernel cache. For each problem it compiles variants, checks each against a reference,\n"
-    "times the right ones and records the fastest. It skips what is tuned, and Ctrl-C keeps finished work.";
-
-static const char EXAMPLES[] = "  nvfp4-tune gemv:m=7168,k=16384,l=1 gemm:m=1..64,n=4096,k=7168,input=bf16\n"
-                               "  nvfp4-tune --model ./Qwen3-8B-NVFP4 --tp 2\n"
-                               "  nvfp4-tune --suite contest --arch sm_90a --cache-dir ./kernels\n"
-                               "  nvfp4-tune gemv:m=7168,k=16384 --variant tile=8,threads_per_row=16 --emit-ptx\n";
+static const char ABOUT[] =
+    "Fills the kernel cache. For each problem it compiles variants, checks each against a reference, "
+    "times the right ones and records the fastest. It skips what is tuned, and Ctrl-C keeps finished work."
+    "\vExamples:\n"
+    "  nvfp4-tune gemv:m=7168,k=16384,l=1 gemm:m=1..64,n=4096,k=7168,input=bf16\n"
+    "  nvfp4-tune --model ./Qwen3-8B-NVFP4 --tp 2\n"
+    "  nvfp4-tune --suite contest --arch sm_90a --cache-dir ./kernels\n"
+    "  nvfp4-tune gemv:m=7168,k=16384 --variant tile=8,threads_per_row=16 --emit-ptx\n";
 
 static nvfp4_status parse(nv4_settings *s, int argc, char **argv)
 {
@@ -28,7 +28,7 @@ static nvfp4_status parse(nv4_settings *s, int argc, char **argv)
         {"--force", NULL, "Tune again what is already tuned", .is_set = &s->force},
         {"--family", "NAME", "Only this kernel family", .text = &s->shared.family},
         {"--variant", "PIN",
-         "One variant: tile=8,unroll=2. Knobs left out take their default.\n"
+         "One variant: tile=8,unroll=2. Knobs left out take their default. "
          "Given several times, searches the knobs that each leaves out",
          .list = &s->shared.variants},
         {"--trials", "FILE", "Append a line of JSON for every variant tried", .text = &s->trials},
@@ -45,14 +45,14 @@ static nvfp4_status parse(nv4_settings *s, int argc, char **argv)
         {.help = "Looking after a cache:"},
         {"--list", NULL, "Show its records and kernels", .is_set = &s->list},
         {"--verify", NULL, "Check every file in it", .is_set = &s->verify},
-        {"--prune", NULL, "Remove kernels, never records, down to these limits:", .is_set = &s->prune},
+        {"--prune", NULL, "Remove kernels, never records, down to --max-size and --max-age", .is_set = &s->prune},
         {"--max-size", "SIZE", "As in 500M", .text = &s->max_size},
         {"--max-age", "AGE", "As in 30d", .text = &s->max_age},
         {"--merge", "PATH", "Add another cache, or a file of exported records", .list = &s->merge},
         {"--export", NULL, "Print the timed records", .is_set = &s->export},
         {0},
     };
-    return nv4_options_parse(&s->shared, SUMMARY, flags, EXAMPLES, argc, argv);
+    return nv4_options_parse(&s->shared, ABOUT, flags, argc, argv);
 }
 
 static bool maintains_cache(const nv4_settings *s)

@@ -15,7 +15,7 @@ int nv4_shapes_of(const nvfp4_problem *problem, int64_t tokens[NV4_MAX_BUCKETS])
     return problem->tokens ? nv4_problem_buckets(problem, tokens) : 0;
 }
 
-static void write_shape(nv4_json *json, const nv4_shape_result *shape)
+static void write_shape(json_object *json, const nv4_shape_result *shape)
 {
     nv4_json_text(json, "variant", shape->variant);
     nv4_json_measure(json, "us", shape->us);
@@ -29,26 +29,25 @@ static void write_row(const nv4_options *options, int index, const nv4_row *row)
     int64_t tokens[NV4_MAX_BUCKETS];
     int count = nv4_shapes_of(&problem, tokens);
 
-    nv4_json json = nv4_json_item(index);
-    nv4_json_text(&json, "problem", options->problems.items[index / options->pin_count].text);
-    write_shape(&json, &row->shapes[count ? count - 1 : 0]);
-    nv4_json_count(&json, "compiled", row->compiled);
-    nv4_json_count(&json, "wrong", row->wrong);
-    nv4_json_text(&json, "status", STATUS_NAMES[row->status]);
-    nv4_json_text(&json, "failure", row->failure);
-    nv4_json_text(&json, "pin", options->pins[index % options->pin_count]);
+    json_object *json = nv4_json_object();
+    nv4_json_text(json, "problem", options->problems.items[index / options->pin_count].text);
+    write_shape(json, &row->shapes[count ? count - 1 : 0]);
+    nv4_json_count(json, "compiled", row->compiled);
+    nv4_json_count(json, "wrong", row->wrong);
+    nv4_json_text(json, "status", STATUS_NAMES[row->status]);
+    nv4_json_text(json, "failure", row->failure);
+    nv4_json_text(json, "pin", options->pins[index % options->pin_count]);
     if (problem.min_tokens < problem.tokens && row->status != NV4_ROW_LISTED) {
-        nv4_json_key(&json, "choices");
+        json_object *choices = nv4_needed(json_object_new_array());
         for (int i = 0; i < count; i++) {
-            nv4_json choice = {.file = stdout};
-            fputs(i ? ", " : "[", stdout);
-            nv4_json_count(&choice, "max_m", tokens[i]);
-            write_shape(&choice, &row->shapes[i]);
-            nv4_json_end(&choice);
+            json_object *choice = nv4_json_object();
+            nv4_json_count(choice, "max_m", tokens[i]);
+            write_shape(choice, &row->shapes[i]);
+            json_object_array_add(choices, choice);
         }
-        putchar(']');
+        json_object_object_add(json, "choices", choices);
     }
-    nv4_json_end(&json);
+    nv4_json_print_item(stdout, index, json);
 }
 
 static void tabulate_row(nv4_table *table, const nvfp4_problem *problem, const nv4_row *row)
@@ -77,7 +76,7 @@ void nv4_rows_print(const nv4_settings *settings, const nv4_row *rows)
     if (options->json) {
         for (int i = 0; i < count; i++)
             write_row(options, i, &rows[i]);
-        nv4_json_end_array(count);
+        nv4_json_end_array(stdout, count);
         return;
     }
     nv4_table table = {.alignments = "llrrrl"};
@@ -101,6 +100,6 @@ int nv4_list_problems(const nv4_settings *settings)
             puts(options->problems.items[i].text);
     }
     if (options->json)
-        nv4_json_end_array(count);
+        nv4_json_end_array(stdout, count);
     return NV4_EXIT_OK;
 }

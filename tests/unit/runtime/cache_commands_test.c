@@ -132,8 +132,8 @@ Test(cache_commands, list_shows_everything_and_export_only_what_was_timed)
 
     assert_ok(nv4_cache_list(cache, true, out));
     text = printed();
-    expect_contains(text, "\"gpu\": null, \"target\": \"sm_90a\", \"features\": \"sm_80\", \"us\": null}");
-    expect_contains(text, "\"us\": 23.412},\n  {\"kind\": \"kernel\"");
+    expect_contains(text, "\"gpu\": null, \"target\": \"sm_90a\", \"features\": \"sm_80\", \"us\": null }");
+    expect_contains(text, "\"us\": 23.412 },\n  { \"kind\": \"kernel\"");
 
     assert_ok(nv4_cache_export(cache, out));
     cr_expect_str_eq(printed(), "nvfp4-records 1\n\n[target=sm_90a features=sm_90a gpu=NVIDIA H100 80GB HBM3]\n"
@@ -232,8 +232,15 @@ Test(cache_commands, merge_keeps_the_faster_record_and_skips_damage)
 Test(cache_commands, a_bad_export_is_refused_whole)
 {
 #define GOOD "nvfp4-records 1\n[target=t features=f gpu=g]\np v 1\n"
-    const char *const cases[][2] = {
-        {GOOD "q v\n", "line 4"}, {GOOD "q v 1", "cut short"}, {GOOD "nvfp4-records 3\n", "format 3"}, {"", "empty"}};
+    const char *const cases[][2] = {{GOOD "q v\n", "line 4"},
+                                    {GOOD "q v 1", "cut short"},
+                                    {GOOD "q v 12.34", "cut short"},
+                                    {GOOD "q v 12.", "cut short"},
+                                    {GOOD "q v 12.345 code=12", "line 4"},
+                                    {GOOD "q tile=1", "line 4"},
+                                    {GOOD "q v untim", "line 4"},
+                                    {GOOD "nvfp4-records 3\n", "format 3"},
+                                    {"", "empty"}};
     const char *file = join(nv4_test_folder(), "records.txt");
     for (int i = 0; i < NV4_COUNT(cases); i++) {
         write_file(file, cases[i][0], strlen(cases[i][0]));
@@ -243,4 +250,19 @@ Test(cache_commands, a_bad_export_is_refused_whole)
     }
     cr_expect_eq(nv4_cache_merge(cache, join(root, "absent"), false, out), NVFP4_ERROR_IO);
     cr_expect_eq(count_files(root), 0);
+}
+
+Test(cache_commands, a_whole_last_line_needs_no_newline)
+{
+    const char *const endings[] = {"q v 12.345", "q v untimed", "q v 1 # edited in 2026",
+                                   "q v 1\r",    "q v 1\n# 2",  "q v 1.5 code=01234567890123456789012345678901"};
+    for (int i = 0; i < NV4_COUNT(endings); i++) {
+        const char *folder = nv4_test_folder();
+        char text[256];
+        write_file(join(folder, "records.txt"), text, (size_t)sprintf(text, "\xEF\xBB\xBF" GOOD "%s", endings[i]));
+        nv4_cache *fresh = open_cache(folder);
+        assert_ok(nv4_cache_merge(fresh, join(folder, "records.txt"), false, out));
+        cr_expect_str_eq(stored_variant(fresh, &(nv4_record_key){"g", "t", "f", "q"}), "v");
+        nv4_cache_close(fresh);
+    }
 }

@@ -336,6 +336,58 @@ Test(cache_faults, a_read_only_folder)
     expect_read_only_run(run_warm_unprivileged, filled_folder());
 }
 
+/* ---- Folders that are shared ------------------------------------------------------------------ */
+
+static mode_t mode_of(const char *path)
+{
+    struct stat facts;
+    cr_assert_eq(stat(path, &facts), 0, "%s", path);
+    return facts.st_mode & 0777;
+}
+
+/* Only root can try as another user. The modes say the same to anyone else. */
+static void expect_for_another_user(int (*run)(const char *folder), const char *folder)
+{
+    int status = geteuid() == 0 ? wait_for_child(start_child(run, folder)) : CANNOT_RUN;
+    cr_expect(status == 0 || status == CANNOT_RUN, "status %d", status);
+}
+
+static int add_unprivileged(const char *folder)
+{
+    if (!become_unprivileged(folder))
+        return CANNOT_RUN;
+    nv4_cache *cache = open_cache(folder);
+    fill(cache);
+    return store_cubin(cache, 2) ? warnings : 1;
+}
+
+Test(cache_faults, a_groups_folder_is_filled_by_all_its_users)
+{
+    umask(022);
+    const mode_t modes[] = {02775, 0770};
+    for (int i = 0; i < NV4_COUNT(modes); i++) {
+        const char *root = nv4_test_folder();
+        cr_assert(chown(root, geteuid(), geteuid() == 0 ? NOBODY : getegid()) == 0 && chmod(root, modes[i]) == 0);
+        nv4_cache *cache = open_cache(root);
+        fill(cache);
+        nv4_cache_close(cache);
+        cr_expect_eq(mode_of(join(root, "kernels")), 0775);
+        cr_expect_eq(mode_of(cubin_path(root)), 0664);
+        expect_for_another_user(add_unprivileged, root);
+    }
+}
+
+Test(cache_faults, one_chmod_shares_a_folder_whatever_the_umask)
+{
+    umask(077);
+    const char *root = filled_folder();
+    cr_expect_eq(mode_of(root), 0700);
+    cr_assert_eq(chmod(root, 0755), 0);
+    cr_expect_eq(mode_of(join(root, "records")), 0755);
+    cr_expect_eq(mode_of(cubin_path(root)), 0644);
+    expect_for_another_user(run_warm_unprivileged, root);
+}
+
 /* ---- Folders that anyone can write ------------------------------------------------------------- */
 
 static void expect_needs_trust(const char *folder, const char *reason)

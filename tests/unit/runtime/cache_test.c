@@ -137,7 +137,7 @@ Test(cache, decimal_commas_change_no_record)
 Test(cache, shipped_records_are_found_by_gpu_or_in_turn)
 {
     static const nv4_file files[] = {
-        {"a.txt", "\xEF\xBB\xBF# A comment\r\nnvfp4-records 1\r\n[target=sm_90a features=sm_90a gpu=A [1]]\r\n"
+        {"a.txt", "# A comment\r\nnvfp4-records 1\r\n[target=sm_90a features=sm_90a gpu=A [1]]\r\n"
                   "p  family=a  1.25  # why\r\n"},
         {"b.txt", "nvfp4-records 1\n[target=sm_90a features=sm_90a gpu=B]\np family=b 2\n"},
         {NULL, NULL}};

@@ -17,10 +17,7 @@ runtime_tests = {
 }
 if get_option('tools')
   runtime_tests += {
-    'cache_commands': {
-      'sources': [cache_command_sources, '../../../tools/cli/output.c'],
-      'dependencies': [declare_dependency(include_directories: '../../../tools')],
-    },
+    'cache_commands': {'sources': cache_command_sources, 'dependencies': [cli_dep]},
   }
 endif
 

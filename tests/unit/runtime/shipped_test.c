@@ -36,6 +36,5 @@ Test(shipped, every_record_can_be_found_and_is_legal)
                      nvfp4_last_error());
         nv4_text_free(&copy);
     }
-    if (count == 0)
-        cr_skip_test("cache/ holds no records");
+    cr_expect_gt(count, 0, "the library ships no records");
 }
