@@ -195,6 +195,12 @@ Test(input, records_may_be_utf_16)
     ASSERT_HAS(out, "gpu=Caf\xC3\xA9]");
 }
 
+Test(input, records_may_end_their_lines_in_any_way)
+{
+    merge("nvfp4-records 1\r[target=t features=f gpu=g]\r\np v 1\rq v 2\n");
+    ASSERT_HAS(out, "merged 2 records");
+}
+
 Test(input, a_full_disk_is_one_error)
 {
     static const char *const commands[] = {"tune --export",

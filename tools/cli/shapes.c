@@ -31,11 +31,8 @@ static nvfp4_status add_lines(nv4_problems *problems, const char *path, nv4_text
     blank_invisibles(text->data);
     bool any = false;
     int number = 1;
-    for (char *next = text->data; *next; number++) {
-        char *line = next, *end = line + strcspn(line, "\r\n");
-        next = end + (strncmp(end, "\r\n", 2) == 0 ? 2 : *end != '\0');
-        *end = '\0';
-        line = trim(line);
+    for (char *rest = text->data; rest; number++) {
+        char *line = trim(strsep(&rest, "\n"));
         nvfp4_status status = *line ? nv4_problems_add(problems, line, NULL) : NVFP4_OK;
         if (status != NVFP4_OK)
             return nv4_fail(status, "%s, line %d: %s", path, number, nvfp4_last_error());

@@ -60,5 +60,12 @@ nvfp4_status nv4_text_read(const char *path, nv4_text *text)
     nv4_text_append(text, "", 0);
     NV4_TRY(nv4_text_status(text));
     NV4_TRY(nv4_text_decode(text));
-    return strlen(text->data) == text->length ? NVFP4_OK : nv4_fail(NVFP4_ERROR_INVALID_ARGUMENT, "it is not text");
+    if (strlen(text->data) != text->length)
+        return nv4_fail(NVFP4_ERROR_INVALID_ARGUMENT, "it is not text");
+    text->length = 0;
+    for (const char *at = text->data; *at; at++)
+        if (at[0] != '\r' || at[1] != '\n')
+            text->data[text->length++] = (char)(*at == '\r' ? '\n' : *at);
+    text->data[text->length] = '\0';
+    return NVFP4_OK;
 }

@@ -10,7 +10,8 @@ nvfp4_status nv4_text_convert(nv4_text *text, const char *encoding, const char *
 /* In place. A byte order mark is dropped, and what it marks as UTF-16 becomes UTF-8. */
 nvfp4_status nv4_text_decode(nv4_text *text);
 
-/* Reads and decodes a file, or standard input if `path` is NULL. An error does not name the file. */
+/* Reads and decodes a file, or standard input if `path` is NULL. Lines then end in \n. An error does not name
+ * the file. */
 nvfp4_status nv4_text_read(const char *path, nv4_text *text);
 
 #endif
