@@ -66,6 +66,12 @@ struct nvfp4_problem {
     nv4_step steps[NV4_MAX_STEPS];
 };
 
+/* How many different ids lead anywhere. */
+static inline int64_t nv4_id_count(const nvfp4_problem *problem)
+{
+    return problem->global_experts ? problem->global_experts : problem->experts;
+}
+
 static inline const nv4_matrix *nv4_output_of(const nvfp4_problem *problem)
 {
     return &problem->steps[problem->step_count - 1].output;

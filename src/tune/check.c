@@ -9,28 +9,36 @@ static nvfp4_status count_differences(nv4_workload *workload, nv4_buffer data, C
                                       size_t counter)
 {
     int64_t words = (int64_t)data.bytes / 4;
-    nv4_slots slots = {{data.address, expected, byte * UINT64_C(0x01010101), words, tally_address(workload) + counter}};
-    return nv4_rig_for_each(workload->rig, NV4_RIG_DIFFER, words, &slots);
+    nv4_differ_block p = {data.address, expected, words, tally_address(workload) + counter, byte * 0x01010101U};
+    return nv4_rig_for_each(workload->rig, NV4_RIG_DIFFER, words, &(nv4_rig_params){.differ = p});
 }
 
 static nvfp4_status compare_part(nv4_workload *workload, int index)
 {
     nvfp4_problem part;
     nv4_problem_part(&workload->problem, index, &part);
-    nv4_strides strides = nv4_problem_layout(&part, part.tokens).output;
-    int64_t columns = nv4_output_columns(&part), count = part.batches * part.tokens * columns;
-    nv4_slots slots = {{nv4_workload_address(workload, NV4_REGION_EXPECTED, index, 0),
-                        nv4_workload_address(workload, NV4_REGION_OUTPUT, index, 0), part.output_type, count,
-                        part.tokens, columns, strides.row, strides.batch, tally_address(workload)}};
-    return nv4_rig_for_each(workload->rig, NV4_RIG_COMPARE, count, &slots);
+    const nv4_matrix *output = nv4_output_of(&part);
+    nv4_compare_block p = {
+        .pairs = nv4_workload_address(workload, NV4_REGION_EXPECTED, index, 0),
+        .output = nv4_workload_address(workload, NVFP4_OPERAND_OUTPUT, index, 0),
+        .tally = tally_address(workload),
+        .count = output->batches * output->rows * output->columns,
+        .tokens = output->rows,
+        .columns = output->columns,
+        .row_stride = output->values.strides.row,
+        .batch_stride = output->values.strides.batch,
+        .output_type = output->format->type,
+    };
+    return nv4_rig_for_each(workload->rig, NV4_RIG_COMPARE, p.count, &(nv4_rig_params){.compare = p});
 }
 
 static nvfp4_status compare_output(nv4_workload *workload)
 {
-    nv4_region last_poisoned = NV4_REGION_OUTPUT;
-    if (workload->problem.op == NV4_OP_QUANTIZE) {
+    nv4_region last_poisoned = NVFP4_OPERAND_OUTPUT;
+    if (nv4_expects_image(&workload->problem)) {
         last_poisoned = NV4_REGION_GUARD;
-        NV4_TRY(count_differences(workload, nv4_workload_span(workload, NV4_REGION_OUTPUT, NV4_REGION_OUTPUT_SCALES),
+        NV4_TRY(count_differences(workload,
+                                  nv4_workload_span(workload, NVFP4_OPERAND_OUTPUT, NVFP4_OPERAND_OUTPUT_SCALES),
                                   nv4_workload_span(workload, NV4_REGION_EXPECTED, NV4_REGION_EXPECTED).address, 0,
                                   offsetof(nv4_tally, wrong)));
     } else {
@@ -43,13 +51,13 @@ static nvfp4_status compare_output(nv4_workload *workload)
 
 static nvfp4_status judge(const nv4_workload *workload, const nv4_tally *tally)
 {
-    if (tally->wrong && workload->problem.op == NV4_OP_QUANTIZE)
+    if (tally->wrong && nv4_expects_image(&workload->problem))
         return nv4_fail(NVFP4_ERROR_WRONG_RESULT, "wrong result: %u words differ from the reference", tally->wrong);
     if (tally->wrong) {
-        int64_t columns = nv4_output_columns(&workload->problem), index = (int64_t)tally->wrong_index;
+        int64_t columns = nv4_output_of(&workload->problem)->columns, index = (int64_t)tally->wrong_index;
         nv4_set_error("wrong result: %u elements differ from the reference; one is %g, not %g", tally->wrong,
                       tally->wrong_got, tally->wrong_value);
-        if (workload->problem.op != NV4_OP_GROUPED)
+        if (nv4_part_count(&workload->problem) == 1)
             nv4_set_error("%s, at row %lld, column %lld", nvfp4_last_error(), (long long)(index / columns),
                           (long long)(index % columns));
         return NVFP4_ERROR_WRONG_RESULT;
@@ -66,7 +74,7 @@ static nvfp4_status judge(const nv4_workload *workload, const nv4_tally *tally)
 nvfp4_status nv4_check(nv4_workload *workload, size_t workspace_bytes, nv4_run *run, void *user, double *error)
 {
     nv4_rig *rig = workload->rig;
-    nv4_buffer outputs = nv4_workload_span(workload, NV4_REGION_GUARD, NV4_REGION_OUTPUT_SCALES);
+    nv4_buffer outputs = nv4_workload_span(workload, NV4_REGION_GUARD, NVFP4_OPERAND_OUTPUT_SCALES);
     nv4_buffer counters = {rig->workspace.address, rig->workspace.bytes ? NV4_COUNTER_BYTES : 0};
     NV4_TRY(nv4_rig_set(rig, outputs.address, NV4_POISON, outputs.bytes));
     NV4_TRY(nv4_rig_set(rig, rig->workspace.address, NV4_POISON, workspace_bytes));

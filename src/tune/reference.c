@@ -1,31 +1,26 @@
 #include "tune/reference.h"
 
-#include "format/scales.h"
-
 #include <math.h>
 
-enum { TILE = 64, TYPE_PAIRS = 8 /* as in templates/tune/common.ptx */ };
+enum { TILE = 64, TYPE_PAIRS = 64 /* as in templates/tune/common.ptx */ };
 
-typedef struct operand {
-    const void *values, *scales;
-    nv4_strides strides, scale_strides;
-    nvfp4_scale_layout layout;
-} operand;
+/* One part of the workload's first call. */
+typedef struct job {
+    nv4_workload *workload;
+    int index;
+    nvfp4_problem part;
+    nv4_call call;
+} job;
 
-/* An input, and the shape of its product with any one projection. */
-typedef struct product {
-    operand input;
-    int input_type;
-    float input_scale;
-    int64_t tokens, rows, k, batches;
-    CUdeviceptr offsets, gather; /* with experts; `tokens` is then the most that one has */
-    int segment_count;
-    const int64_t *segment_widths;
-} product;
-
-static uint64_t slot(const void *pointer)
+static CUdeviceptr address(const job *work, nv4_region region)
 {
-    return (uint64_t)(uintptr_t)pointer;
+    return nv4_workload_address(work->workload, region, work->index, 0);
+}
+
+/* 0 for no name. */
+static CUdeviceptr operand(const job *work, nvfp4_operand_name name)
+{
+    return name ? (uintptr_t)nv4_pointer_in(&work->call, name) : 0;
 }
 
 /* Of sum |a b|. Signed random terms cancel, so the error is far below its worst case: the truncation
@@ -35,125 +30,124 @@ static float tolerance(int64_t k)
     return 0x1p-16F * fmaxf(1, sqrtf((float)k / 16384));
 }
 
-static nvfp4_status multiply(nv4_rig *rig, const product *p, const operand *layout, const nv4_weights *weights,
+static nv4_side_block side_of(const job *work, const nv4_matrix *matrix)
+{
+    if (matrix->place != NV4_IN_CALL)
+        return (nv4_side_block){address(work, nv4_pairs_region(matrix)), matrix->columns * NV4_PAIR_BYTES,
+                                .type = TYPE_PAIRS};
+    bool is_stack = matrix->batches > 1;
+    return (nv4_side_block){
+        .values = operand(work, matrix->values.name),
+        .row_stride = matrix->values.strides.row / matrix->row_step,
+        .batch_stride = is_stack ? matrix->values.strides.batch : 0,
+        .scales = operand(work, matrix->scales.name),
+        .scale_row_stride = matrix->scales.strides.row / matrix->row_step,
+        .scale_batch_stride = is_stack ? matrix->scales.strides.batch : 0,
+        .layout = matrix->scale_layout,
+        .type = matrix->format->type,
+    };
+}
+
+static nvfp4_status multiply(const job *work, const nv4_step *step, const nv4_matrix *weights, const nv4_matrix *bias,
                              CUdeviceptr pairs)
 {
-    const operand *input = &p->input;
-    int64_t first_row = 0;
-    for (int i = 0; i < p->segment_count; first_row += p->segment_widths[i++]) {
-        int64_t row_tiles = nv4_ceil_div(p->segment_widths[i], TILE);
-        nvfp4_global_scale scale = weights->global_scale[i];
-        /* clang-format off */
-        nv4_slots slots = {{
-            slot(weights->values), slot(weights->scales), layout->strides.row, layout->strides.batch,
-            layout->scale_strides.row, layout->scale_strides.batch, layout->layout,
-            slot(input->values), slot(input->scales), input->strides.row, p->offsets ? 0 : input->strides.batch,
-            input->scale_strides.row, p->offsets ? 0 : input->scale_strides.batch, input->layout,
-            p->input_type, p->tokens, p->rows, p->k / NV4_SCALE_BLOCK,
-            first_row, first_row + p->segment_widths[i], row_tiles, p->offsets, p->gather,
-            nv4_float_slot(scale.value * p->input_scale), slot(scale.device), nv4_float_slot(tolerance(p->k)), pairs,
-        }};
-        /* clang-format on */
-        NV4_TRY(nv4_rig_launch(rig, NV4_RIG_PRODUCT, row_tiles * nv4_ceil_div(p->tokens, TILE), p->batches, &slots));
+    const nv4_router *routing = &work->part.routing;
+    bool by_ids = routing->grouping == NV4_BY_IDS;
+    nv4_multiply_block p = {
+        .weight = side_of(work, weights),
+        .input = side_of(work, &step->input),
+        .pairs = pairs,
+        .tokens = work->part.experts ? work->workload->busiest_expert_rows : work->part.tokens,
+        .rows = weights->rows,
+        .columns = weights->columns / NV4_SCALE_BLOCK,
+        .offsets = by_ids ? address(work, NV4_REGION_SORTED_START) : operand(work, routing->table.values.name),
+        .slots = step->input.place == NV4_IN_CALL ? address(work, NV4_REGION_SORTED_SLOT) : 0,
+        .route_weights = step->applies_route_weights ? operand(work, routing->route_weights.values.name) : 0,
+        .bias = operand(work, bias->values.name),
+        .bias_batch_stride = bias->values.strides.batch,
+        .bias_type = nv4_has(bias) ? bias->format->type : 0,
+        .row_step = (uint32_t)weights->row_step,
+        .row_phase = weights->values.offset != 0,
+        .topk = (uint32_t)work->part.topk,
+        .tolerance = tolerance(weights->columns),
+    };
+    for (int i = 0; i < step->segment_count; i++) {
+        nvfp4_global_scale scale = nv4_global_scales_in(&work->call, weights)[i];
+        p.first_row = p.end_row;
+        p.end_row = step->segment_ends[i];
+        p.row_tiles = (uint32_t)nv4_ceil_div(p.end_row - p.first_row, TILE);
+        p.factor = scale.value * nv4_global_scales_in(&work->call, &step->input)->value;
+        p.factors = (uintptr_t)scale.device;
+        NV4_TRY(nv4_rig_launch(work->workload->rig, NV4_RIG_PRODUCT, p.row_tiles * nv4_ceil_div(p.tokens, TILE),
+                               weights->batches, &(nv4_rig_params){.product = p}));
     }
     return NVFP4_OK;
 }
 
-static CUdeviceptr address(const nv4_workload *workload, nv4_region region)
+static nvfp4_status launch_product(const job *work, const nv4_step *step)
 {
-    return nv4_workload_address(workload, region, 0, 0);
-}
-
-static int64_t routed_rows(const nvfp4_problem *problem)
-{
-    return problem->tokens * nv4_min(problem->topk, problem->experts);
-}
-
-/* From the activated intermediate to the layer's output. */
-static nvfp4_status project_down(nv4_workload *workload, const nv4_call *call, const nv4_layout *layout)
-{
-    const nvfp4_problem *problem = &workload->problem;
-    nv4_rig *rig = workload->rig;
-    product p = {
-        .input = {.values = nv4_device_pointer(address(workload, NV4_REGION_INNER_PAIRS)),
-                  .strides = {.row = problem->rows * NV4_PAIR_BYTES}},
-        .input_type = TYPE_PAIRS,
-        .input_scale = 1,
-        .tokens = workload->busiest_expert_rows,
-        .rows = problem->k,
-        .k = problem->rows,
-        .batches = problem->experts,
-        .offsets = address(workload, NV4_REGION_SORTED_START),
-        .segment_count = 1,
-        .segment_widths = &problem->k,
+    const nv4_matrix *output = &step->output;
+    bool is_last = output->place == NV4_IN_CALL; /* the check then does the rounding */
+    nv4_activate_block p = {
+        .pairs = address(work, nv4_pairs_region(output)),
+        .gate_pairs = nv4_has(&step->gate) ? address(work, NV4_REGION_GATE_PAIRS) : 0,
+        .count = (is_last ? output->batches * output->rows : work->workload->routed_rows) * output->columns,
+        .activation = step->activation->kind,
+        .limit = step->activation->takes_limit ? work->call.clamp_limit : INFINITY,
+        .alpha = work->call.alpha,
+        .rounding = is_last ? NVFP4_TYPE_FP32 : output->format->type,
     };
-    operand down = {NULL, NULL, layout->down, layout->down_scales, problem->weight_scale_layout};
-    CUdeviceptr pairs = address(workload, NV4_REGION_DOWN_PAIRS);
-    NV4_TRY(multiply(rig, &p, &down, &call->down, pairs));
-    int64_t count = routed_rows(problem) * problem->k;
-    nv4_slots round = {{pairs, 0, count, problem->k, 0, 0, 0, NVFP4_ACTIVATION_NONE, 0, problem->input_type}};
-    NV4_TRY(nv4_rig_for_each(rig, NV4_RIG_FINISH, count, &round));
-    count = problem->tokens * problem->k;
-    nv4_slots combine = {{address(workload, NV4_REGION_EXPECTED), pairs, address(workload, NV4_REGION_SORTED_PLACE),
-                          slot(call->route_weights), count, problem->k, problem->topk}};
-    return nv4_rig_for_each(rig, NV4_RIG_COMBINE, count, &combine);
+    NV4_TRY(multiply(work, step, &step->weights, &step->bias, p.pairs));
+    if (nv4_has(&step->gate))
+        NV4_TRY(multiply(work, step, &step->gate, &step->gate_bias, p.gate_pairs));
+    return nv4_rig_for_each(work->workload->rig, NV4_RIG_FINISH, p.count, &(nv4_rig_params){.finish = p});
 }
 
-static nvfp4_status launch_part(nv4_workload *workload, int index)
+static nvfp4_status launch_combine(const job *work, const nv4_step *step)
 {
-    nvfp4_problem part;
-    nv4_problem_part(&workload->problem, index, &part);
-    nv4_call call = nv4_workload_part_call(workload, index, 0);
-    nv4_layout layout = nv4_problem_layout(&part, part.tokens);
-    bool is_moe = part.op == NV4_OP_MOE;
-    product p = {
-        .input = {call.input, call.input_scales, layout.input, layout.input_scales, part.input_scale_layout},
-        .input_type = part.input_type,
-        .input_scale = call.input_global_scale.value,
-        .tokens = part.experts ? workload->busiest_expert_rows : part.tokens,
-        .rows = part.rows,
-        .k = part.k,
-        .batches = part.experts ? part.experts : part.batches,
-        .offsets = is_moe ? address(workload, NV4_REGION_SORTED_START) : slot(call.routing),
-        .gather = address(workload, NV4_REGION_SORTED_TOKEN),
-        .segment_count = part.segment_count,
-        .segment_widths = part.segment_widths,
+    nv4_gather_block p = {
+        .pairs = address(work, nv4_pairs_region(&step->output)),
+        .expert_pairs = address(work, nv4_pairs_region(&step->input)),
+        .places = address(work, NV4_REGION_SORTED_PLACE),
+        .route_weights = step->applies_route_weights ? (uintptr_t)work->call.route_weights : 0,
+        .count = step->output.rows * step->output.columns,
+        .columns = step->output.columns,
+        .topk = step->input.rows_per_token,
     };
-    operand weights = {NULL, NULL, layout.weights, layout.weight_scales, part.weight_scale_layout};
-    CUdeviceptr pairs = nv4_workload_address(workload, is_moe ? NV4_REGION_INNER_PAIRS : NV4_REGION_EXPECTED, index, 0);
-    CUdeviceptr gate_pairs = address(workload, NV4_REGION_GATE_PAIRS);
-    NV4_TRY(multiply(workload->rig, &p, &weights, &call.weights, pairs));
-    if (part.gated)
-        NV4_TRY(multiply(workload->rig, &p, &weights, &call.gate, gate_pairs));
-
-    int64_t count = (is_moe ? routed_rows(&part) : part.batches * part.tokens) * part.rows;
-    nv4_slots finish = {{pairs, gate_pairs, count, part.rows, slot(call.weights.bias), slot(call.gate.bias),
-                         part.output_type, part.activation, nv4_float_slot(call.clamp_limit),
-                         is_moe ? part.input_type : NVFP4_TYPE_FP32}};
-    NV4_TRY(nv4_rig_for_each(workload->rig, NV4_RIG_FINISH, count, &finish));
-    return is_moe ? project_down(workload, &call, &layout) : NVFP4_OK;
+    return nv4_rig_for_each(work->workload->rig, NV4_RIG_COMBINE, p.count, &(nv4_rig_params){.combine = p});
 }
 
-static nvfp4_status launch_quantizer(nv4_workload *workload)
+static nvfp4_status launch_convert(const job *work, const nv4_step *step)
 {
-    const nvfp4_problem *problem = &workload->problem;
-    nv4_call call = nv4_workload_call(workload, 0);
-    nv4_buffer image = nv4_workload_span(workload, NV4_REGION_EXPECTED, NV4_REGION_EXPECTED_SCALES);
-    CUdeviceptr scales = address(workload, NV4_REGION_EXPECTED_SCALES);
-    NV4_TRY(nv4_rig_set(workload->rig, image.address, NV4_POISON, image.bytes));
-    NV4_TRY(nv4_rig_set(workload->rig, scales, 0, (size_t)nv4_region_bytes(problem, NV4_REGION_EXPECTED_SCALES)));
-    int64_t columns = problem->k / NV4_SCALE_BLOCK, count = problem->tokens * columns;
-    nv4_slots slots = {{slot(call.input), problem->input_type, nv4_problem_layout(problem, problem->tokens).input.row,
-                        count, columns, nv4_float_slot(call.input_global_scale.value),
-                        address(workload, NV4_REGION_EXPECTED), scales, problem->input_scale_layout}};
-    return nv4_rig_for_each(workload->rig, NV4_RIG_QUANTIZE, count, &slots);
+    nv4_rig *rig = work->workload->rig;
+    const nv4_matrix *output = &step->output;
+    nv4_convert_block p = {
+        .input = operand(work, step->input.values.name),
+        .input_type = step->input.format->type,
+        .row_stride = step->input.values.strides.row,
+        .columns = output->columns / NV4_SCALE_BLOCK,
+        .count = output->rows * output->columns / NV4_SCALE_BLOCK,
+        .values = address(work, NV4_REGION_EXPECTED),
+        .scales = address(work, NV4_REGION_EXPECTED_SCALES),
+        .layout = output->scale_layout,
+        .global_scale = nv4_global_scales_in(&work->call, output)->value,
+    };
+    nv4_buffer image = nv4_workload_span(work->workload, NV4_REGION_EXPECTED, NV4_REGION_EXPECTED_SCALES);
+    NV4_TRY(nv4_rig_set(rig, image.address, NV4_POISON, image.bytes));
+    NV4_TRY(nv4_rig_set(rig, p.scales, 0, (size_t)output->scales.strides.batch));
+    return nv4_rig_for_each(rig, NV4_RIG_QUANTIZE, p.count, &(nv4_rig_params){.quantize = p});
 }
 
 nvfp4_status nv4_reference_launch(nv4_workload *workload)
 {
-    if (workload->problem.op == NV4_OP_QUANTIZE)
-        return launch_quantizer(workload);
-    for (int i = 0; i < nv4_part_count(&workload->problem); i++)
-        NV4_TRY(launch_part(workload, i));
+    static nvfp4_status (*const launchers[])(const job *, const nv4_step *) = {
+        [NV4_PRODUCT] = launch_product, [NV4_COMBINE] = launch_combine, [NV4_CONVERT] = launch_convert};
+    job work = {.workload = workload};
+    for (; work.index < nv4_part_count(&workload->problem); work.index++) {
+        nv4_problem_part(&workload->problem, work.index, &work.part);
+        work.call = nv4_workload_part_call(workload, work.index, 0);
+        for (int i = 0; i < work.part.step_count; i++)
+            NV4_TRY(launchers[work.part.steps[i].kind](&work, &work.part.steps[i]));
+    }
     return NVFP4_OK;
 }

@@ -2,7 +2,7 @@
 #ifndef NV4_TUNE_REFERENCE_H
 #define NV4_TUNE_REFERENCE_H
 
-#include "tune/workload.h"
+#include "tune/arena.h"
 
 /* Fills NV4_REGION_EXPECTED. */
 nvfp4_status nv4_reference_launch(nv4_workload *workload);

@@ -2,58 +2,45 @@
 #ifndef NV4_TUNE_REGIONS_H
 #define NV4_TUNE_REGIONS_H
 
-#include "problem/problem.h"
+#include "problem/operands.h"
 
-/* In their order in memory. Those that rotate come first, so the floor can read them as one. */
-typedef enum nv4_region {
-    NV4_REGION_WEIGHTS,
-    NV4_REGION_WEIGHT_SCALES,
-    NV4_REGION_GATE,
-    NV4_REGION_GATE_SCALES,
-    NV4_REGION_DOWN,
-    NV4_REGION_DOWN_SCALES,
-    NV4_REGION_INPUT, /* rotates only for the quantiser */
-    NV4_REGION_INPUT_SCALES,
-    NV4_REGION_BIAS,
-    NV4_REGION_GATE_BIAS,
-    NV4_REGION_FACTORS, /* the experts' global scales: up, gate, then down */
-    NV4_REGION_ROUTE_WEIGHTS,
-    NV4_REGION_ROUTING,      /* one set for each call */
-    NV4_REGION_SORTED_START, /* the first call's routes, sorted by expert: where each expert's begin, */
-    NV4_REGION_SORTED_TOKEN, /* whose each is, */
-    NV4_REGION_SORTED_PLACE, /* and where each route went */
-    NV4_REGION_TALLY,
-    NV4_REGION_GUARD,
-    NV4_REGION_OUTPUT,
-    NV4_REGION_OUTPUT_SCALES,
-    NV4_REGION_EXPECTED, /* pairs of a value and a bound; for the quantiser, an image of the two above */
+/* An operand's name, or one of these. The ids and the offsets have a copy for each call. */
+typedef int nv4_region;
+
+enum {
+    NV4_REGION_GUARD = NV4_OPERAND_NAMES, /* lies just before the output */
+    NV4_REGION_EXPECTED, /* pairs of a value and a bound; where the output has scales, an image of both */
     NV4_REGION_EXPECTED_SCALES,
     NV4_REGION_GATE_PAIRS,
-    NV4_REGION_INNER_PAIRS,
-    NV4_REGION_DOWN_PAIRS,
+    NV4_REGION_INTERMEDIATE_PAIRS,
+    NV4_REGION_EXPERT_OUTPUT_PAIRS,
+    NV4_REGION_SORTED_START, /* the first call's slots, sorted by expert: where each expert's begin, */
+    NV4_REGION_SORTED_SLOT,  /* which each is, */
+    NV4_REGION_SORTED_PLACE, /* and where each slot went */
+    NV4_REGION_TALLY,
     NV4_REGION_FLUSH,
     NV4_REGIONS
-} nv4_region;
-
-/* What the comparing kernels count. */
-typedef struct nv4_tally {
-    uint32_t wrong, stray;
-    float largest_error, largest_value;
-    uint64_t wrong_index;
-    float wrong_got, wrong_value;
-    uint32_t uncleared, sink;
-} nv4_tally;
+};
 
 enum { NV4_PAIR_BYTES = 8, NV4_POISON = 0xFF /* NaN in every type */ };
 
-int64_t nv4_output_columns(const nvfp4_problem *part);
+typedef struct nv4_region_size {
+    int64_t bytes;    /* from the first byte of one copy to its last. 0 if the part has no such buffer */
+    int misalignment; /* so that it is no better aligned than was promised */
+} nv4_region_size;
 
-/* From the first byte of one copy to its last. 0 if the part has no such buffer. */
-int64_t nv4_region_bytes(const nvfp4_problem *part, nv4_region region);
+void nv4_measure_regions(const nvfp4_problem *part, nv4_region_size sizes[NV4_REGIONS]);
 
-/* How far past an aligned address the buffer starts, to be no better aligned than was promised. */
-int nv4_region_misalignment(const nvfp4_problem *part, nv4_region region);
+/* Where the reference keeps a step's input or output. */
+nv4_region nv4_pairs_region(const nv4_matrix *matrix);
 
+/* Whether calls take turns among copies of it: the weights and their scales, or else the input. */
 bool nv4_region_rotates(const nvfp4_problem *problem, nv4_region region);
+
+/* Whether the output is held to the reference's very bits. */
+static inline bool nv4_expects_image(const nvfp4_problem *problem)
+{
+    return nv4_output_of(problem)->format->block != 0;
+}
 
 #endif

@@ -1,30 +1,35 @@
 #include "tune/rig.h"
 
 #include <stdlib.h>
-#include <string.h>
 #include <time.h>
 
 enum { THREADS = 256, PRODUCT_SHARED_BYTES = 3 * 16 * 68 * 4 };
 
 static const struct {
     const char *name, *template_path;
+    void (*offsets[2])(nv4_values *values, size_t base);
 } kernels[] = {
-    [NV4_RIG_FILL] = {"nvfp4_tune_fill", "tune/fill.ptx"},
-    [NV4_RIG_PRODUCT] = {"nvfp4_tune_product", "tune/product.ptx"},
-    [NV4_RIG_FINISH] = {"nvfp4_tune_finish", "tune/finish.ptx"},
-    [NV4_RIG_COMBINE] = {"nvfp4_tune_combine", "tune/combine.ptx"},
-    [NV4_RIG_QUANTIZE] = {"nvfp4_tune_quantize", "tune/quantize.ptx"},
-    [NV4_RIG_COMPARE] = {"nvfp4_tune_compare", "tune/compare.ptx"},
-    [NV4_RIG_DIFFER] = {"nvfp4_tune_differ", "tune/differ.ptx"},
-    [NV4_RIG_READ] = {"nvfp4_tune_read", "tune/read.ptx"},
+    [NV4_RIG_FILL] = {"nvfp4_tune_fill", "tune/fill.ptx", {nv4_fill_block_offsets}},
+    [NV4_RIG_PRODUCT] = {"nvfp4_tune_product",
+                         "tune/product.ptx",
+                         {nv4_multiply_block_offsets, nv4_side_block_offsets}},
+    [NV4_RIG_FINISH] = {"nvfp4_tune_finish", "tune/finish.ptx", {nv4_activate_block_offsets}},
+    [NV4_RIG_COMBINE] = {"nvfp4_tune_combine", "tune/combine.ptx", {nv4_gather_block_offsets}},
+    [NV4_RIG_QUANTIZE] = {"nvfp4_tune_quantize", "tune/quantize.ptx", {nv4_convert_block_offsets}},
+    [NV4_RIG_COMPARE] = {"nvfp4_tune_compare", "tune/compare.ptx", {nv4_compare_block_offsets, nv4_tally_offsets}},
+    [NV4_RIG_DIFFER] = {"nvfp4_tune_differ", "tune/differ.ptx", {nv4_differ_block_offsets}},
+    [NV4_RIG_READ] = {"nvfp4_tune_read", "tune/read.ptx", {nv4_read_block_offsets}},
 };
 
 void nv4_rig_describe(int kernel, nv4_kernel_spec *spec)
 {
-    spec->name = kernels[nv4_min(kernel, NV4_RIG_READ)].name;
-    spec->template_path = kernels[nv4_min(kernel, NV4_RIG_READ)].template_path;
+    int row = (int)nv4_min(kernel, NV4_RIG_READ);
+    spec->name = kernels[row].name;
+    spec->template_path = kernels[row].template_path;
+    for (int i = 0; i < NV4_COUNT(kernels[row].offsets) && kernels[row].offsets[i]; i++)
+        kernels[row].offsets[i](&spec->values, 0);
     spec->threads = THREADS;
-    spec->param_bytes = sizeof(nv4_slots);
+    spec->param_bytes = sizeof(nv4_rig_params);
     if (kernel == NV4_RIG_PRODUCT) {
         spec->shared_bytes = PRODUCT_SHARED_BYTES;
         spec->min_blocks = 2;
@@ -135,33 +140,26 @@ nvfp4_status nv4_rig_reserve_events(nv4_rig *rig, int count)
     return NVFP4_OK;
 }
 
-uint64_t nv4_float_slot(float value)
-{
-    uint32_t bits;
-    memcpy(&bits, &value, sizeof bits);
-    return bits;
-}
-
 nvfp4_status nv4_rig_launch(nv4_rig *rig, nv4_rig_kernel kernel, int64_t blocks, int64_t batches,
-                            const nv4_slots *slots)
+                            const nv4_rig_params *params)
 {
     if (blocks == 0)
         return NVFP4_OK;
-    nv4_launch launch = {.grid = {(uint32_t)blocks, (uint32_t)batches, 1}, .params = slots};
+    nv4_launch launch = {.grid = {(uint32_t)blocks, (uint32_t)batches, 1}, .params = params};
     return nv4_program_launch(rig->programs[kernel], &launch, rig->stream);
 }
 
-nvfp4_status nv4_rig_for_each(nv4_rig *rig, nv4_rig_kernel kernel, int64_t count, const nv4_slots *slots)
+nvfp4_status nv4_rig_for_each(nv4_rig *rig, nv4_rig_kernel kernel, int64_t count, const nv4_rig_params *params)
 {
     int64_t blocks = nv4_min(nv4_ceil_div(count, THREADS), (int64_t)rig->device->sm_count * 8);
-    return nv4_rig_launch(rig, kernel, blocks, 1, slots);
+    return nv4_rig_launch(rig, kernel, blocks, 1, params);
 }
 
 nvfp4_status nv4_rig_read(nv4_rig *rig, int reader, nv4_buffer data, CUdeviceptr sink)
 {
     int64_t vectors = nv4_ceil_div((int64_t)data.bytes, 16);
     return nv4_rig_launch(rig, (nv4_rig_kernel)(NV4_RIG_READ + reader), nv4_ceil_div(vectors, THREADS << reader), 1,
-                          &(nv4_slots){{data.address, vectors, sink}});
+                          &(nv4_rig_params){.read = {data.address, vectors, sink}});
 }
 
 nvfp4_status nv4_rig_set(nv4_rig *rig, CUdeviceptr to, unsigned char value, size_t bytes)

@@ -5,6 +5,7 @@
 
 #include "base/arith.h"
 #include "jit/program.h"
+#include "tune/params.h"
 
 typedef enum nv4_rig_kernel {
     NV4_RIG_FILL,
@@ -47,22 +48,15 @@ void nv4_rig_destroy(nv4_rig *rig); /* NULL is fine */
 nvfp4_status nv4_rig_reserve(nv4_rig *rig, nv4_buffer *buffer, size_t bytes);
 nvfp4_status nv4_rig_reserve_events(nv4_rig *rig, int count);
 
-/* A kernel's parameters are 8-byte slots, in the order that its template lists them. */
-typedef struct nv4_slots {
-    uint64_t at[28];
-} nv4_slots;
-
-uint64_t nv4_float_slot(float value);
-
 static inline void *nv4_device_pointer(CUdeviceptr address)
 {
     return (void *)(uintptr_t)address; /* NOLINT(performance-no-int-to-ptr) */
 }
 
 nvfp4_status nv4_rig_launch(nv4_rig *rig, nv4_rig_kernel kernel, int64_t blocks, int64_t batches,
-                            const nv4_slots *slots);
+                            const nv4_rig_params *params);
 /* For the kernels that loop over `count` items with whatever grid they get. */
-nvfp4_status nv4_rig_for_each(nv4_rig *rig, nv4_rig_kernel kernel, int64_t count, const nv4_slots *slots);
+nvfp4_status nv4_rig_for_each(nv4_rig *rig, nv4_rig_kernel kernel, int64_t count, const nv4_rig_params *params);
 nvfp4_status nv4_rig_read(nv4_rig *rig, int reader, nv4_buffer data, CUdeviceptr sink);
 
 /* All in the stream's order. The copies return once the host's memory is free again, or filled. */

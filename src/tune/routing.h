@@ -2,7 +2,7 @@
 #ifndef NV4_TUNE_ROUTING_H
 #define NV4_TUNE_ROUTING_H
 
-#include "tune/workload.h"
+#include "tune/arena.h"
 
 /* Writes every call's routing, and the first call's routes sorted by expert. Gives the mean number of
  * experts that a call hits. */

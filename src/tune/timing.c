@@ -115,9 +115,7 @@ static nvfp4_status run_reader(void *user, int call)
 
 nvfp4_status nv4_reader_choose(nv4_workload *workload, double bytes, nv4_reader *reader, nv4_contender *contender)
 {
-    bool quantizes = workload->problem.op == NV4_OP_QUANTIZE;
-    nv4_buffer source =
-        nv4_workload_span(workload, NV4_REGION_WEIGHTS, quantizes ? NV4_REGION_INPUT : NV4_REGION_DOWN_SCALES);
+    nv4_buffer source = {workload->rig->arena.address, (size_t)workload->rotating_bytes};
     int64_t length = nv4_min(nv4_max((int64_t)bytes, 1), (int64_t)source.bytes);
     int64_t wanted = nv4_min(nv4_ceil_div(nv4_rotation_bytes(workload->rig->device), length), NV4_MAX_COPIES);
     int copies = (int)nv4_max(1, nv4_min(wanted, (int64_t)(source.bytes / place_bytes((size_t)length))));

@@ -1,50 +1,55 @@
 #include "tune/work.h"
 
-#include "base/arith.h"
-
 #include <math.h>
 
-static const double BYTES_PER_WEIGHT = 9.0 / 16;
-
-static int64_t routes_per_token(const nvfp4_problem *problem)
+/* The chance that a token has a slot at a given expert. */
+static double share(const nvfp4_problem *problem)
 {
-    return problem->op == NV4_OP_MOE ? nv4_min(problem->topk, problem->experts) : 1;
+    return fmin((double)nv4_max(problem->topk, 1) / (double)nv4_id_count(problem), 1);
+}
+
+static double reachable_experts(const nvfp4_problem *problem)
+{
+    return (double)nv4_min(problem->experts, nv4_id_count(problem));
 }
 
 double nv4_expected_experts(const nvfp4_problem *problem)
 {
-    if (problem->experts == 0)
-        return 1;
-    double experts = (double)problem->experts;
-    return experts * (1 - pow(1 - (double)routes_per_token(problem) / experts, (double)problem->tokens));
+    return problem->experts ? reachable_experts(problem) * (1 - pow(1 - share(problem), (double)problem->tokens)) : 1;
+}
+
+/* Of one batch, with its scales. */
+static double matrix_bytes(const nv4_matrix *matrix)
+{
+    int64_t scales = matrix->format->block ? nv4_row_bytes(matrix, &matrix->scales) : 0;
+    return (double)matrix->rows * (double)(nv4_row_bytes(matrix, &matrix->values) + scales);
+}
+
+static void add_part(const nvfp4_problem *part, double experts_hit, nv4_work *work)
+{
+    double rows = (double)(part->tokens * part->batches) * (part->experts ? share(part) * reachable_experts(part) : 1);
+    for (int i = 0; i < nv4_min(part->step_count, NV4_MAX_STAGES); i++) {
+        const nv4_step *step = &part->steps[i];
+        const nv4_matrix *weights = &step->weights;
+        if (!nv4_has(weights)) {
+            work->bytes[i] += matrix_bytes(&step->input);
+            continue;
+        }
+        int projections = nv4_has(&step->gate) ? 2 : 1;
+        double read = weights->values.strides.batch == 0 ? 1 : experts_hit * (double)part->batches;
+        work->bytes[i] += projections * read * matrix_bytes(weights);
+        work->flops[i] += projections * 2 * rows * (double)weights->rows * (double)weights->columns;
+    }
 }
 
 nv4_work nv4_work_of(const nvfp4_problem *problem, double experts_hit)
 {
     nv4_work work = {0};
-    if (problem->op == NV4_OP_QUANTIZE) {
-        work.bytes[0] = 2.0 * (double)problem->tokens * (double)problem->k;
-        return work;
-    }
-    if (problem->op == NV4_OP_GROUPED) {
-        for (int i = 0; i < problem->group_count; i++) {
-            const nv4_group_shape *group = &problem->groups[i];
-            double weights = group->tokens ? (double)group->rows * group->k : 0;
-            work.bytes[0] += weights * BYTES_PER_WEIGHT;
-            work.flops[0] += 2 * weights * group->tokens;
-        }
-        return work;
-    }
-    double weights = (double)problem->rows * (double)problem->k;
-    bool shared = nv4_problem_layout(problem, problem->tokens).weights.batch == 0;
-    double bytes = weights * BYTES_PER_WEIGHT * (shared ? 1 : experts_hit * (double)problem->batches);
-    double flops = 2 * weights * (double)(problem->tokens * routes_per_token(problem)) * (double)problem->batches;
-    int matrices = problem->gated ? 2 : 1;
-    work.bytes[0] = matrices * bytes;
-    work.flops[0] = matrices * flops;
-    if (problem->op == NV4_OP_MOE) {
-        work.bytes[1] = bytes;
-        work.flops[1] = flops;
+    for (int i = 0; i < nv4_part_count(problem); i++) {
+        nvfp4_problem part;
+        nv4_problem_part(problem, i, &part);
+        if (part.tokens > 0)
+            add_part(&part, experts_hit, &work);
     }
     return work;
 }

@@ -168,14 +168,9 @@ int64_t nv4_route_count(const nvfp4_problem *problem, int64_t tokens)
     return problem->op == NV4_OP_EXPERTS ? problem->experts + 1 : tokens * problem->topk;
 }
 
-static int64_t id_count(const nvfp4_problem *problem)
-{
-    return problem->global_experts ? problem->global_experts : problem->experts;
-}
-
 static int64_t draw_expert(nv4_generator *generator, nv4_routing routing, int64_t favourite)
 {
-    int64_t experts = id_count(generator->problem);
+    int64_t experts = nv4_id_count(generator->problem);
     if (routing == NV4_ROUTING_ALL_TO_ONE)
         return favourite;
     if (routing == NV4_ROUTING_SKEWED)
@@ -221,9 +216,9 @@ static void draw_ids(nv4_generator *generator, nv4_routing routing, int64_t toke
 {
     const nvfp4_problem *problem = generator->problem;
     /* The last two look valid to a kernel that reads half of a 64-bit id. */
-    const int64_t bad[] = {-1, -1, id_count(problem), INT32_MAX, INT32_MIN, 65536, INT64_C(1) << 32, INT64_MIN};
+    const int64_t bad[] = {-1, -1, nv4_id_count(problem), INT32_MAX, INT32_MIN, 65536, INT64_C(1) << 32, INT64_MIN};
     int64_t bad_count = NV4_COUNT(bad) - (problem->id_type == NVFP4_TYPE_INT64 ? 0 : 2);
-    int64_t favourite = below(generator, id_count(problem));
+    int64_t favourite = below(generator, nv4_id_count(problem));
     for (int64_t i = 0; i < tokens * problem->topk; i++) {
         ids[i] = draw_expert(generator, routing, favourite);
         if (routing != NV4_ROUTING_HOSTILE)

@@ -3,6 +3,7 @@
 #include "format/numbers.h"
 #include "support/device.h"
 #include "support/host.h"
+#include "support/operands.h"
 #include "support/reference.h"
 #include "tune/timing.h"
 
@@ -16,6 +17,14 @@ static nv4_rig *rig;
 static nv4_workload *workload;
 static char *mirror; /* the arena, on the host */
 
+static void download(void)
+{
+    size_t bytes = (size_t)workload->regions[NV4_REGION_FLUSH].start;
+    free(mirror);
+    mirror = nv4_test_calloc(bytes, 1);
+    ASSERT_OK(nv4_rig_download(rig, mirror, rig->arena.address, bytes));
+}
+
 static void open_workload(const char *text)
 {
     if (!rig)
@@ -24,10 +33,7 @@ static void open_workload(const char *text)
     ASSERT_OK(nv4_problem_parse(text, &problem));
     nv4_workload_destroy(workload);
     ASSERT_OK(nv4_workload_create(rig, &problem, &workload));
-    size_t bytes = nv4_workload_span(workload, 0, NV4_REGION_DOWN_PAIRS).bytes;
-    free(mirror);
-    mirror = nv4_test_calloc(bytes, 1);
-    ASSERT_OK(nv4_rig_download(rig, mirror, rig->arena.address, bytes));
+    download();
 }
 
 static void close_workload(void)
@@ -70,7 +76,8 @@ static nv4_expected *host_reference(int index, int64_t *count)
     call.input_scales = on_host(call.input_scales);
     call.routing = on_host(call.routing);
     call.route_weights = on_host(call.route_weights);
-    int64_t each = part.tokens * nv4_output_columns(&part);
+    call.expert_map = on_host(call.expert_map);
+    int64_t each = part.tokens * nv4_output_of(&part)->columns;
     *count = part.batches * each;
     nv4_expected *expected = nv4_test_calloc((size_t)*count + 1, sizeof *expected);
     for (int64_t batch = 0; batch < part.batches && each; batch++) {
@@ -81,9 +88,8 @@ static nv4_expected *host_reference(int index, int64_t *count)
 }
 
 /* The device's values lie well inside its own bounds, and those are small beside the values. */
-static void assert_reference(const char *text)
+static void assert_expected(const char *text)
 {
-    open_workload(text);
     bool rounds_inside = workload->problem.op == NV4_OP_MOE;
     for (int part = 0; part < nv4_part_count(&workload->problem); part++) {
         int64_t count;
@@ -104,6 +110,15 @@ static void assert_reference(const char *text)
     }
 }
 
+static void assert_reference(const char *text)
+{
+    open_workload(text);
+    assert_expected(text);
+    ASSERT_OK(nv4_workload_set_tokens(workload, (workload->problem.tokens + 1) / 2));
+    download();
+    assert_expected(text);
+}
+
 Test(workload, dense_reference_matches_the_host)
 {
     static const char *const problems[] = {
@@ -116,6 +131,9 @@ Test(workload, dense_reference_matches_the_host)
         "dual:m=6,n=20,k=64,bias=1",
         "dual:m=6,n=20,k=64,input=bf16,activation=silu_clamp",
         "dual:m=6,n=20,k=64,activation=none",
+        "gemm:m=4,n=16,k=64,activation=gelu",
+        "dual:m=6,n=70,k=48,activation=swiglu_oai,bias=1,interleaved=1,weight_scales=swizzled",
+        "dual:m=6,n=20,k=48,l=2,activation=swiglustep,interleaved=1,weight_row_stride=32",
         "grouped:m=5+0+9,n=8+16+70,k=64+16+32,weight_scales=swizzled",
     };
     for (int i = 0; i < NV4_COUNT(problems); i++)
@@ -128,6 +146,10 @@ Test(workload, routed_reference_matches_the_host)
     assert_reference("experts:m=140,n=8,k=32,experts=2,input=bf16,gated=1,activation=silu");
     assert_reference("moe:tokens=5,hidden=80,inter=48,experts=6,topk=2,weight_scales=swizzled,input_row_stride=176");
     assert_reference("moe:tokens=2,hidden=32,inter=32,experts=2,topk=3,gated=0,activation=relu2,input=fp16,ids=int64");
+    assert_reference("experts:m=9,n=20,k=64,experts=4,gated=1,activation=gelu,bias=1,output=fp32");
+    assert_reference("moe:tokens=5,hidden=80,inter=48,experts=3,topk=2,activation=swiglu_oai,bias=1,interleaved=1");
+    assert_reference("moe:tokens=5,hidden=32,inter=32,experts=3,topk=2,bias=1,route_weights=input,global_experts=4");
+    assert_reference("moe:tokens=1,hidden=32,inter=32,experts=1,topk=1,global_experts=500");
 }
 
 Test(workload, quantizer_reference_matches_the_host)
@@ -154,9 +176,9 @@ Test(workload, copies_rotate_and_no_value_is_zero)
     cr_assert_eq(workload->calls % workload->copies, 0);
     cr_assert_geq(workload->copies * workload->work.bytes[0], (double)nv4_rotation_bytes(rig->device));
     cr_assert_geq(workload->regions[NV4_REGION_FLUSH].bytes, 2 * (int64_t)rig->device->l2_bytes);
-    const uint8_t *first = region_on_host(NV4_REGION_WEIGHTS, 0, 0);
-    cr_assert_arr_neq(first, region_on_host(NV4_REGION_WEIGHTS, 0, 1), 64);
-    cr_assert_eq(first, region_on_host(NV4_REGION_WEIGHTS, 0, workload->copies));
+    const uint8_t *first = region_on_host(NVFP4_OPERAND_WEIGHTS, 0, 0);
+    cr_assert_arr_neq(first, region_on_host(NVFP4_OPERAND_WEIGHTS, 0, 1), 64);
+    cr_assert_eq(first, region_on_host(NVFP4_OPERAND_WEIGHTS, 0, workload->copies));
     int codes[16] = {0};
     for (int i = 0; i < 4096; i++)
         codes[first[i / 2] >> i % 2 * 4 & 15]++;
@@ -182,10 +204,10 @@ Test(workload, the_flush_loads_with_no_hint_that_lets_other_lines_stay)
 Test(workload, routing_is_distinct_within_a_token_and_changes_between_calls)
 {
     open_workload("moe:tokens=2,hidden=16,inter=16,experts=16,topk=4");
-    cr_assert_arr_neq(region_on_host(NV4_REGION_ROUTING, 0, 0), region_on_host(NV4_REGION_ROUTING, 0, 1), 32);
+    cr_assert_arr_neq(region_on_host(NVFP4_OPERAND_IDS, 0, 0), region_on_host(NVFP4_OPERAND_IDS, 0, 1), 32);
     unsigned all = 0;
     for (int call = 0; call < workload->calls; call++) {
-        const int32_t *ids = region_on_host(NV4_REGION_ROUTING, 0, call);
+        const int32_t *ids = region_on_host(NVFP4_OPERAND_IDS, 0, call);
         unsigned hit = 0;
         for (int i = 0; i < 4; i++)
             hit |= 1U << ids[i];
@@ -209,7 +231,8 @@ static nvfp4_status write_answer(void *user, int call)
 {
     const answer *a = user;
     NV4_TRY(nv4_rig_set(rig, rig->workspace.address, a->leaves_counter, 4));
-    return nv4_rig_upload(rig, nv4_workload_address(workload, NV4_REGION_OUTPUT, 0, call), a->output, sizeof a->output);
+    return nv4_rig_upload(rig, nv4_workload_address(workload, NVFP4_OPERAND_OUTPUT, 0, call), a->output,
+                          sizeof a->output);
 }
 
 static answer host_answer(void)
@@ -250,9 +273,42 @@ Test(workload, check_catches_each_kind_of_fault)
     assert_rejected(wrong, "counters");
 
     /* One block of 16 is left out of one row's sums. */
-    *(uint8_t *)region_on_host(NV4_REGION_WEIGHT_SCALES, 0, 0) = 0;
+    *(uint8_t *)region_on_host(NVFP4_OPERAND_WEIGHT_SCALES, 0, 0) = 0;
     assert_rejected(host_answer(), "3 elements differ");
     ASSERT_OK(nv4_check(workload, NV4_COUNTER_BYTES, write_answer, &right, &error));
+}
+
+static nvfp4_status run_plan(void *plan, int index)
+{
+    nv4_call call = nv4_workload_call(workload, index);
+    const nv4_operands operands = {workload->largest, .device = call, .workspace_size = rig->workspace.bytes};
+    return nv4_operands_run(&operands, plan, rig->stream);
+}
+
+Test(workload, a_plan_passes_the_check_with_fewer_tokens_and_then_with_all)
+{
+    static const char *const problems[] = {
+        "gemm:m=1..8,n=24,k=64,l=2,input_scales=swizzled",
+        "grouped:m=8+0+5,n=24,k=64",
+        "experts:m=1..8,n=24,k=64,experts=3",
+        "moe:tokens=1..4,hidden=32,inter=32,experts=3,topk=2",
+        "quantize:m=1..200,k=32,output_scales=swizzled",
+    };
+    for (int i = 0; i < NV4_COUNT(problems); i++) {
+        open_workload(problems[i]);
+        nvfp4_plan *plan;
+        ASSERT_OK(nvfp4_plan_create(nv4_test_context(nv4_test_device_at(0), NULL, 0), &workload->largest, NULL, &plan));
+        size_t bytes = nvfp4_plan_workspace_size(plan);
+        ASSERT_OK(nv4_rig_reserve(rig, &rig->workspace, bytes));
+        const int64_t counts[] = {3, workload->largest.tokens};
+        for (int j = 0; j < NV4_COUNT(counts); j++) {
+            double error;
+            ASSERT_OK(nv4_workload_set_tokens(workload, counts[j]));
+            cr_expect_leq(nv4_workload_call(workload, 0).tokens, counts[j] + 1);
+            ASSERT_OK(nv4_check(workload, bytes, run_plan, plan, &error));
+        }
+        nvfp4_plan_destroy(plan);
+    }
 }
 
 /* With the real compilers, so it must not load the simulator. */
