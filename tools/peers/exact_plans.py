@@ -1,93 +1,120 @@
-"""This library, through the Python package's own binding, on exactly the problems that nvfp4-bench plans."""
+"""This library through its C API, on exactly the problems that nvfp4-bench plans. The package plans only ranges."""
 
 import ctypes
+import functools
+import os
+from ctypes import byref, c_char_p, c_double, c_int32, c_size_t, c_void_p
 from typing import Any
 
 import torch
 
-from nvfp4 import _abi, _cuda, _runtime
-from operands import Entry, Operands, Quantised, rotation
+import _nvfp4
+from operands import Entry, Operands, rotation
 
 Tensors = dict[str, torch.Tensor]
+Arguments = dict[str, torch.Tensor | float]
+
+# nvfp4_operand_name
+NAMES = {
+    **{"workspace": 3, "input": 4, "input_scales": 5, "input_global_scale": 6, "output": 7},
+    **{"weights": 10, "weight_scales": 11, "weight_global_scale": 12},
+    **{"gate_weights": 14, "gate_scales": 15, "gate_global_scale": 16},
+    **{"up_weights": 18, "up_scales": 19, "up_global_scale": 20},
+    **{"down_weights": 22, "down_scales": 23, "down_global_scale": 24},
+    **{"ids": 27, "route_weights": 28},
+}
 
 
-def swizzle(scales: torch.Tensor) -> torch.Tensor:
+class Operand(ctypes.Structure):
+    _fields_ = (
+        *(("name", c_int32), ("index", c_int32), ("device", c_void_p), ("size", c_size_t), ("value", c_double)),
+        *(("reciprocal", c_int32), ("reserved", c_int32)),
+    )
+
+
+@functools.cache
+def _library() -> ctypes.CDLL:
+    os.environ["NVFP4_COMPILER_PATH"] = _nvfp4.compiler_path()
+    library = ctypes.CDLL(_nvfp4.library_path())
+    library.nvfp4_last_error.restype = c_char_p
+    library.nvfp4_plan_workspace_size.restype = c_size_t
+    return library
+
+
+def _call(function: str, *arguments: object) -> None:
+    if getattr(_library(), f"nvfp4_{function}")(*arguments):
+        raise RuntimeError(_library().nvfp4_last_error().decode(errors="replace"))
+
+
+@functools.cache
+def _context() -> c_void_p:
+    context = c_void_p()
+    _call("context_create", None, byref(context))
+    return context
+
+
+@functools.cache
+def _plan(text: str) -> c_void_p:
+    problem, plan = c_void_p(), c_void_p()
+    _call("problem_parse", text.encode(), byref(problem))
+    try:
+        _call("plan_create", _context(), problem, None, byref(plan))
+    finally:
+        _library().nvfp4_problem_destroy(problem)
+    return plan
+
+
+def _stream() -> c_void_p:
+    return c_void_p(torch.cuda.current_stream().cuda_stream)
+
+
+def _operand(name: str, group: int, value: torch.Tensor | float) -> Operand:
+    if isinstance(value, float):
+        return Operand(NAMES[name], group, value=value)
+    return Operand(NAMES[name], group, value.data_ptr(), value.nbytes)
+
+
+def _swizzle(scales: torch.Tensor) -> torch.Tensor:
     matrices, rows, columns = scales.shape
     padded = torch.nn.functional.pad(scales, (0, -columns % 4, 0, -rows % 128))
     return padded.view(matrices, -1, 4, 32, padded.shape[2] // 4, 4).permute(0, 1, 4, 3, 2, 5).contiguous()
 
 
-def _projection(name: str, matrix: Quantised) -> Tensors:
-    return {f"{name}_weights": matrix.values, f"{name}_scales": matrix.scales}
-
-
-def _arguments(kind: Any, tensors: Tensors) -> Any:
-    args = _abi.new(kind)
-    for name, tensor in tensors.items():
-        setattr(args, name, _cuda.address(tensor))
-    return args
-
-
-class _Contender:
-    def __init__(self, operands: Operands) -> None:
-        self._operands = operands
-        self._case = case = operands.case
-        matrix, fp4_input = operands.weights, operands.fp4_input
-        if case.gated:
-            gate, up = matrix.halves()
-            weights = _projection("gate", gate) | _projection("up", up)
-        else:
-            weights = {"weights": matrix.values, "weight_scales": matrix.scales}
-        if case.op == "moe":
-            weights |= _projection("down", operands.down)
-        self._rows = {"input": operands.input, "output": operands.new_output()}
-        if fp4_input:
-            self._rows |= {"input": fp4_input.values[0], "input_scales": fp4_input.scales[0]}
-        if case.swizzled:
-            weights["weight_scales"] = swizzle(matrix.scales)
-            self._rows["input_scales"] = swizzle(self._rows["input_scales"].unsqueeze(1))
-        self._copies = rotation(weights)
-
-    def _with_global_scales(self, args: Any) -> Any:
-        operands = self._operands
-        if self._case.gated:
-            args.gate_global_scale.value = args.up_global_scale.value = operands.weights.global_scale
-        else:
-            scale = args.weight_global_scale[0] if self._case.op == "gemm" else args.weight_global_scale
-            scale.value = operands.weights.global_scale
-        if self._case.op == "moe":
-            args.down_global_scale.value = operands.down.global_scale
-        if operands.fp4_input:
-            args.input_global_scale.value = operands.fp4_input.global_scale
-        return args
-
-    def _grouped_arguments(self, weights: Tensors) -> Any:
-        tokens = list(self._case.tokens)
-        groups = (_abi.GroupArgs * len(tokens))()
-        for i in range(len(tokens)):
-            tensors = {name: tensor[i] for name, tensor in weights.items()}
-            tensors |= {name: tensor.split(tokens)[i] for name, tensor in self._rows.items()}
-            groups[i] = self._with_global_scales(_arguments(_abi.GroupArgs, tensors))
-        args = _abi.new(_abi.GroupedArgs)
-        args.group_count, args.groups = len(tokens), ctypes.cast(groups, ctypes.POINTER(_abi.GroupArgs))
-        return args
-
-    def _call_arguments(self, call: int) -> Any:
-        weights = self._copies[call % len(self._copies)]
-        if self._case.op == "grouped":
-            return self._grouped_arguments(weights)
-        tensors = weights | self._rows
-        if self._case.op == "moe":
-            routing = self._operands.routings[call]
-            tensors |= {"ids": routing.ids, "route_weights": routing.weights}
-        kind = {"gemv": _abi.GemvArgs, "gemm": _abi.GemmArgs, "dual": _abi.DualArgs, "moe": _abi.MoeArgs}[self._case.op]
-        return self._with_global_scales(_arguments(kind, tensors))
-
-    def entry(self) -> Entry:
-        context = _runtime.context(self._operands.input.device)
-        calls = [self._call_arguments(call) for call in range(self._operands.calls(len(self._copies)))]
-        return Entry(lambda call: context.run(self._case.problem, calls[call]), len(calls), self._rows["output"])
-
-
 def exact_entry(operands: Operands) -> Entry:
-    return _Contender(operands).entry()
+    case, output = operands.case, operands.new_output()
+    rows: Tensors = {"input": operands.input, "output": output}
+    weights: Tensors = {}
+    factors: Arguments = {}
+    for name, matrix in operands.matrices().items():
+        weights["weights" if name == "weight" else f"{name}_weights"] = matrix.values
+        weights[f"{name}_scales"] = _swizzle(matrix.scales) if case.swizzled else matrix.scales
+        factors[f"{name}_global_scale"] = matrix.global_scale
+    if fp4_input := operands.fp4_input:
+        scales = fp4_input.scales[0]
+        rows |= {"input": fp4_input.values[0], "input_scales": _swizzle(scales[:, None]) if case.swizzled else scales}
+        factors["input_global_scale"] = fp4_input.global_scale
+    copies = rotation(weights)
+    plan = _plan(case.problem)
+    workspace = torch.empty(_library().nvfp4_plan_workspace_size(plan), dtype=torch.uint8, device=output.device)
+    if len(workspace):
+        _call("workspace_init", _context(), c_void_p(workspace.data_ptr()), c_size_t(len(workspace)), _stream())
+
+    def groups(index: int) -> list[Arguments]:
+        whole = copies[index % len(copies)]
+        if case.op == "grouped":
+            parts = {name: tensor.split(list(case.tokens)) for name, tensor in rows.items()}
+            return [{name: each[i] for name, each in (whole | parts).items()} for i in range(len(case.tokens))]
+        if case.op == "moe":
+            routing = operands.routings[index]
+            return [{**whole, **rows, "ids": routing.ids, "route_weights": routing.weights}]
+        return [{**whole, **rows}]
+
+    def call(index: int) -> None:
+        listed = [
+            _operand(name, i, value) for i, own in enumerate(groups(index)) for name, value in (own | factors).items()
+        ]
+        listed += [_operand("workspace", 0, workspace), Operand()]
+        array: Any = Operand * len(listed)
+        _call("run", plan, array(*listed), _stream())
+
+    return Entry(call, operands.calls(len(copies)), output)

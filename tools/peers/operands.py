@@ -128,6 +128,13 @@ class Operands:
                 output.index_add_(0, tokens, (inner @ self.down.matrix(expert).T) * weights)
         return output
 
+    def matrices(self) -> dict[str, Quantised]:
+        """As this library takes them, by name."""
+        if not self.case.gated:
+            return {"weight": self.weights}
+        gate, up = self.weights.halves()
+        return {"gate": gate, "up": up} | ({"down": self.down} if self.routings else {})
+
     def new_output(self, dtype: torch.dtype | None = None) -> torch.Tensor:
         return torch.empty_like(self.expected, dtype=dtype or self.dtype)
 

@@ -6,9 +6,12 @@ from typing import Any
 import torch
 
 import nvfp4
+from exact_plans import exact_entry
 from operands import Entry, Operands, Quantised, rotation
 
 Tensors = dict[str, torch.Tensor]
+
+PRODUCTS: dict[str, Callable[..., torch.Tensor]] = {"gemm": nvfp4.linear, "dual": nvfp4.dual, "moe": nvfp4.moe}
 
 
 def version() -> str:
@@ -28,24 +31,13 @@ class Contender:
     def __init__(self, operands: Operands) -> None:
         self._operands = operands
 
-    def _product(self) -> tuple[Callable[..., torch.Tensor], dict[str, Quantised]]:
-        operands = self._operands
-        if not operands.case.gated:
-            return nvfp4.linear, {"weight": operands.weights}
-        gate, up = operands.weights.halves()
-        if operands.case.op == "dual":
-            return nvfp4.dual, {"gate": gate, "up": up}
-        return nvfp4.moe, {"gate": gate, "up": up, "down": operands.down}
-
     def entry(self, _config: object) -> Entry:
         operands = self._operands
         if not operands.case.swept:
-            from exact_plans import exact_entry
-
             return exact_entry(operands)
-        product, matrices = self._product()
+        product = PRODUCTS[operands.case.op]
         weights: Tensors = {}
-        for name, matrix in matrices.items():
+        for name, matrix in operands.matrices().items():
             weights |= _as_in_a_checkpoint(name, matrix, operands.case.op == "moe")
         copies = rotation(weights)
         routes: list[Any] = [(routing.ids, routing.weights) for routing in operands.routings] or [()]
