@@ -25,7 +25,7 @@ extern "C" {
 #endif
 
 #define NVFP4_VERSION_MAJOR 0
-#define NVFP4_VERSION_MINOR 1
+#define NVFP4_VERSION_MINOR 2
 #define NVFP4_VERSION_PATCH 0
 
 /* The version of the library in use, as "major.minor.patch". */

@@ -12,7 +12,7 @@ from ._loader import from_pretrained, load_checkpoint
 from ._modules import Linear
 from ._runtime import Counters, configure, counters
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "CacheMissError",
