@@ -1,0 +1,536 @@
+/* libnvfp4: NVFP4 matrix products on NVIDIA GPUs. Plan once, run often.
+ *
+ * Conventions for the whole header:
+ * - Fill every struct through its init macro first. That records the size you compiled with,
+ *   which lets later releases add fields.
+ * - Strides are in bytes. NVFP4_PACKED, the default, means no gaps. A batch stride of 0 shares one
+ *   operand among all batches.
+ * - Pointers in the *_args structs are device pointers, unless a comment says otherwise.
+ * - After any status but NVFP4_OK, nvfp4_last_error() says why, and nothing was written.
+ */
+#ifndef NVFP4_H
+#define NVFP4_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#if defined(__GNUC__)
+#define NVFP4_API __attribute__((visibility("default")))
+#else
+#define NVFP4_API
+#endif
+
+#define NVFP4_VERSION_MAJOR 0
+#define NVFP4_VERSION_MINOR 1
+#define NVFP4_VERSION_PATCH 0
+
+/* The version of the library in use, as "major.minor.patch". */
+NVFP4_API const char *nvfp4_version(void);
+
+/* ---- Errors ---------------------------------------------------------------------------------- */
+
+typedef enum nvfp4_status {
+    NVFP4_OK = 0,
+    NVFP4_ERROR_INVALID_ARGUMENT = 1,
+    NVFP4_ERROR_UNSUPPORTED = 2, /* well formed, but past a limit or not for this GPU */
+    NVFP4_ERROR_NO_DEVICE = 3,   /* no driver, or no GPU */
+    NVFP4_ERROR_NO_COMPILER = 4,
+    NVFP4_ERROR_COMPILE = 5,
+    NVFP4_ERROR_CACHE_MISS = 6,
+    NVFP4_ERROR_OUT_OF_MEMORY = 7,
+    NVFP4_ERROR_DRIVER = 8,
+    NVFP4_ERROR_WRONG_RESULT = 9, /* no variant passed the tuner's check */
+    NVFP4_ERROR_INTERRUPTED = 10,
+    NVFP4_ERROR_IO = 11,
+    NVFP4_ERROR_INTERNAL = 12
+} nvfp4_status;
+
+NVFP4_API const char *nvfp4_status_name(nvfp4_status status);
+
+/* The message of this thread's latest failure. Never NULL; valid until the thread's next call. */
+NVFP4_API const char *nvfp4_last_error(void);
+
+/* ---- Shared types ---------------------------------------------------------------------------- */
+
+#define NVFP4_PACKED (-1)
+#define NVFP4_MAX_SEGMENTS 8
+#define NVFP4_MAX_GROUPS 256
+#define NVFP4_MAX_EXPERTS 4096
+#define NVFP4_MAX_TOPK 64
+
+/* The same type as CUstream and cudaStream_t. */
+typedef struct CUstream_st *nvfp4_stream;
+
+typedef enum nvfp4_type {
+    NVFP4_TYPE_FP4 = 0, /* e2m1 pairs, with an e4m3 scale for every 16 along K */
+    NVFP4_TYPE_FP16 = 1,
+    NVFP4_TYPE_BF16 = 2,
+    NVFP4_TYPE_FP32 = 3,
+    NVFP4_TYPE_INT32 = 4,
+    NVFP4_TYPE_INT64 = 5
+} nvfp4_type;
+
+typedef enum nvfp4_scale_layout {
+    NVFP4_SCALES_ROW_MAJOR = 0,
+    NVFP4_SCALES_SWIZZLED = 1 /* 128x4 tiles; each batch or expert is padded separately */
+} nvfp4_scale_layout;
+
+typedef enum nvfp4_activation {
+    NVFP4_ACTIVATION_NONE = 0,
+    NVFP4_ACTIVATION_SILU = 1,
+    NVFP4_ACTIVATION_GELU_TANH = 2,
+    NVFP4_ACTIVATION_RELU2 = 3,
+    NVFP4_ACTIVATION_SILU_CLAMP = 4 /* gate at most clamp_limit, up within +-clamp_limit */
+} nvfp4_activation;
+
+/* An operand's fp32 factor; 1 after init. A plain value: this struct will never change. */
+typedef struct nvfp4_global_scale {
+    const float *device; /* read when the kernel runs; for stacked experts, one for each */
+    float value;         /* used when device is NULL */
+    int32_t reciprocal;  /* nonzero: divide by it, as compressed-tensors does */
+} nvfp4_global_scale;
+
+/* ---- Contexts -------------------------------------------------------------------------------- */
+
+/* A cache, and one CUDA context's loaded kernels. Any number of threads may share it. */
+typedef struct nvfp4_context nvfp4_context;
+
+typedef enum nvfp4_compiler {
+    NVFP4_COMPILER_AUTO = 0,
+    NVFP4_COMPILER_NVJITLINK = 1,
+    NVFP4_COMPILER_NVRTC = 2
+} nvfp4_compiler;
+
+typedef enum nvfp4_effort {
+    NVFP4_EFFORT_DEFAULT = 0,   /* for a plan, its context's; for a context, ESTIMATE */
+    NVFP4_EFFORT_ESTIMATE = 1,  /* a record if there is one, else the cost model */
+    NVFP4_EFFORT_MEASURE = 2,   /* tune within the time budget, unless already tuned */
+    NVFP4_EFFORT_CACHE_ONLY = 3 /* never compile; a miss is NVFP4_ERROR_CACHE_MISS */
+} nvfp4_effort;
+
+typedef enum nvfp4_log_level { NVFP4_LOG_WARNING = 1, NVFP4_LOG_INFO = 2, NVFP4_LOG_DEBUG = 3 } nvfp4_log_level;
+
+/* May be called from several threads at once, and must not call into the library. */
+typedef void (*nvfp4_log_callback)(void *user, nvfp4_log_level level, const char *message);
+
+#define NVFP4_CURRENT_DEVICE (-1)
+
+typedef struct nvfp4_context_options {
+    size_t size;
+    /* An ordinal, for that GPU's primary CUDA context. NVFP4_CURRENT_DEVICE, the default, takes the
+     * calling thread's CUDA context, or GPU 0 if it has none. */
+    int32_t device;
+    nvfp4_compiler compiler;
+    nvfp4_effort effort;
+    int32_t trust_shared_cache; /* nonzero: load code from a folder that any user can write to */
+    const char *arch;           /* "sm_90a": use no GPU; plans fill the cache and cannot run */
+    const char *features;       /* "sm_80": use only the instructions of this older target */
+    const char *cache_dir;      /* NULL: $NVFP4_CACHE_DIR, else the XDG folder. "": memory only */
+    const char *compiler_path;  /* folders to search first, separated by ':' */
+    nvfp4_log_callback log;
+    void *log_user;
+} nvfp4_context_options;
+
+typedef struct nvfp4_context_info {
+    size_t size;
+    const char *arch;        /* the strings live as long as the context */
+    const char *device_name; /* NULL with no GPU */
+    const char *cache_dir;   /* NULL for memory only */
+    uint64_t memory_hits;    /* kernels that were already loaded */
+    uint64_t disk_hits;
+    uint64_t compiles;
+} nvfp4_context_info;
+
+NVFP4_API void nvfp4_context_options_init_sized(nvfp4_context_options *options, size_t size);
+NVFP4_API void nvfp4_context_info_init_sized(nvfp4_context_info *info, size_t size);
+#define nvfp4_context_options_init(options) nvfp4_context_options_init_sized(options, sizeof *(options))
+#define nvfp4_context_info_init(info) nvfp4_context_info_init_sized(info, sizeof *(info))
+
+/* options may be NULL. */
+NVFP4_API nvfp4_status nvfp4_context_create(const nvfp4_context_options *options, nvfp4_context **context);
+/* Plans that are still alive keep working, and the last one frees the context. NULL is fine. */
+NVFP4_API void nvfp4_context_destroy(nvfp4_context *context);
+NVFP4_API nvfp4_status nvfp4_context_get_info(const nvfp4_context *context, nvfp4_context_info *info);
+
+/* Clears a workspace's counters. Call it once, on the stream that will use the workspace or before
+ * it. After that the workspace serves any plans, on one stream at a time. Align it to 256 bytes. */
+NVFP4_API nvfp4_status nvfp4_workspace_init(nvfp4_context *context, void *workspace, size_t workspace_size,
+                                            nvfp4_stream stream);
+
+/* ---- Problems and plans ---------------------------------------------------------------------- */
+
+/* Any descriptor, checked. Its text form is lossless: "gemm:m=1..64,n=4096,k=7168,input=bf16". */
+typedef struct nvfp4_problem nvfp4_problem;
+
+NVFP4_API nvfp4_status nvfp4_problem_parse(const char *text, nvfp4_problem **problem);
+/* As snprintf: writes at most capacity bytes, and returns the whole text's length. */
+NVFP4_API size_t nvfp4_problem_format(const nvfp4_problem *problem, char *text, size_t capacity);
+NVFP4_API void nvfp4_problem_destroy(nvfp4_problem *problem);
+
+/* Loaded kernels for one problem. Immutable, so threads may run it at once. */
+typedef struct nvfp4_plan nvfp4_plan;
+
+typedef struct nvfp4_plan_options {
+    size_t size;
+    const char *variant;   /* pins one: "tile=8,threads_per_row=16", "family=wgmma" */
+    double budget_seconds; /* for NVFP4_EFFORT_MEASURE */
+    nvfp4_effort effort;
+    int32_t reserved;
+} nvfp4_plan_options;
+
+typedef enum nvfp4_origin {
+    NVFP4_ORIGIN_COST_MODEL = 0,
+    NVFP4_ORIGIN_SHIPPED_RECORD = 1,
+    NVFP4_ORIGIN_STORED_RECORD = 2,
+    NVFP4_ORIGIN_MEASURED = 3,
+    NVFP4_ORIGIN_PINNED = 4
+} nvfp4_origin;
+
+/* A plan for a range of M holds several choices. Each serves the calls up to its max_m. */
+typedef struct nvfp4_choice_info {
+    size_t size;
+    int64_t max_m;
+    const char *variant; /* lives as long as the plan */
+    double microseconds; /* as tuned; 0 if it was never timed */
+    nvfp4_origin origin;
+    int32_t kernel_count;
+} nvfp4_choice_info;
+
+NVFP4_API void nvfp4_plan_options_init_sized(nvfp4_plan_options *options, size_t size);
+NVFP4_API void nvfp4_choice_info_init_sized(nvfp4_choice_info *info, size_t size);
+#define nvfp4_plan_options_init(options) nvfp4_plan_options_init_sized(options, sizeof *(options))
+#define nvfp4_choice_info_init(info) nvfp4_choice_info_init_sized(info, sizeof *(info))
+
+/* Wherever plan options are taken, they may be NULL. */
+NVFP4_API nvfp4_status nvfp4_plan_create(nvfp4_context *context, const nvfp4_problem *problem,
+                                         const nvfp4_plan_options *options, nvfp4_plan **plan);
+/* NVFP4_OK if the context has kernels for the problem. Compiles and loads nothing. */
+NVFP4_API nvfp4_status nvfp4_supported(nvfp4_context *context, const nvfp4_problem *problem,
+                                       const nvfp4_plan_options *options);
+/* Its kernels stay loaded while the context lives, so captured graphs stay valid. NULL is fine. */
+NVFP4_API void nvfp4_plan_destroy(nvfp4_plan *plan);
+
+NVFP4_API const nvfp4_problem *nvfp4_plan_problem(const nvfp4_plan *plan);
+NVFP4_API size_t nvfp4_plan_workspace_size(const nvfp4_plan *plan); /* 0: it needs none */
+NVFP4_API int32_t nvfp4_plan_choice_count(const nvfp4_plan *plan);
+NVFP4_API nvfp4_status nvfp4_plan_get_choice(const nvfp4_plan *plan, int32_t choice, nvfp4_choice_info *info);
+/* Writes at most capacity bytes of one kernel's PTX module, and its whole length to *length. */
+NVFP4_API nvfp4_status nvfp4_plan_get_ptx(const nvfp4_plan *plan, int32_t choice, int32_t kernel, char *text,
+                                          size_t capacity, size_t *length);
+
+/* ---- GEMV: output[M] = weights[M,K] input[K], for L batches ---------------------------------- */
+
+typedef struct nvfp4_gemv_desc {
+    size_t size;
+    int64_t m, k, l;
+    nvfp4_type input_type;  /* FP4 (default), FP16 or BF16 */
+    nvfp4_type output_type; /* FP16 (default), BF16 or FP32 */
+    nvfp4_scale_layout weight_scale_layout, input_scale_layout;
+    int64_t weight_row_stride, weight_batch_stride;
+    int64_t weight_scale_row_stride, weight_scale_batch_stride;
+    int64_t input_batch_stride, input_scale_batch_stride, output_batch_stride;
+    /* What the pointers are promised to be multiples of; 16 by default. */
+    int32_t alignment;        /* weights and input: 8 or 16 */
+    int32_t scale_alignment;  /* 1, 2, 4, 8 or 16 */
+    int32_t output_alignment; /* from one element to 16 */
+    int32_t reserved;
+} nvfp4_gemv_desc;
+
+typedef struct nvfp4_gemv_args {
+    size_t size;
+    const void *weights, *weight_scales;
+    const void *input, *input_scales; /* input_scales is NULL for a 16-bit input */
+    void *output;
+    void *workspace;
+    size_t workspace_size;
+    nvfp4_global_scale weight_global_scale, input_global_scale;
+} nvfp4_gemv_args;
+
+NVFP4_API void nvfp4_gemv_desc_init_sized(nvfp4_gemv_desc *desc, size_t size, int64_t m, int64_t k);
+NVFP4_API void nvfp4_gemv_args_init_sized(nvfp4_gemv_args *args, size_t size);
+#define nvfp4_gemv_desc_init(desc, m, k) nvfp4_gemv_desc_init_sized(desc, sizeof *(desc), m, k)
+#define nvfp4_gemv_args_init(args) nvfp4_gemv_args_init_sized(args, sizeof *(args))
+
+NVFP4_API nvfp4_status nvfp4_problem_gemv(const nvfp4_gemv_desc *desc, nvfp4_problem **problem);
+NVFP4_API nvfp4_status nvfp4_plan_gemv(nvfp4_context *context, const nvfp4_gemv_desc *desc,
+                                       const nvfp4_plan_options *options, nvfp4_plan **plan);
+NVFP4_API nvfp4_status nvfp4_run_gemv(const nvfp4_plan *plan, const nvfp4_gemv_args *args, nvfp4_stream stream);
+
+/* ---- GEMM: output[M,N] = act(input[M,K] weights[N,K]^T + bias), for L batches ---------------- */
+
+/* As a run's m: the M that the plan was made for. A plan for a range has no such default. */
+#define NVFP4_PLANNED_M (-1)
+
+typedef struct nvfp4_gemm_desc {
+    size_t size;
+    int64_t m, n, k, l;
+    int64_t min_m; /* 0: the plan is for exactly m. Else for every M from min_m to m */
+    nvfp4_type input_type, output_type;
+    nvfp4_scale_layout weight_scale_layout, input_scale_layout;
+    int64_t weight_row_stride, weight_batch_stride;
+    int64_t weight_scale_row_stride, weight_scale_batch_stride;
+    /* Packed batch strides of the input and the output follow each run's M. */
+    int64_t input_row_stride, input_batch_stride;
+    int64_t input_scale_row_stride, input_scale_batch_stride;
+    int64_t output_row_stride, output_batch_stride;
+    int32_t alignment, scale_alignment, output_alignment;
+    nvfp4_activation activation;
+    int32_t has_bias;      /* [N], of the output's type, shared by the batches */
+    int32_t segment_count; /* 0, or how many parts of N have a global scale each (fused QKV) */
+    int64_t segment_widths[NVFP4_MAX_SEGMENTS];
+} nvfp4_gemm_desc;
+
+typedef struct nvfp4_gemm_args {
+    size_t size;
+    int64_t m; /* 0 launches nothing, and reads no pointer */
+    const void *weights, *weight_scales;
+    const void *input, *input_scales;
+    const void *bias;
+    void *output;
+    void *workspace;
+    size_t workspace_size;
+    nvfp4_global_scale weight_global_scale[NVFP4_MAX_SEGMENTS]; /* [0] if there are no segments */
+    nvfp4_global_scale input_global_scale;
+    float clamp_limit;
+    int32_t reserved;
+} nvfp4_gemm_args;
+
+NVFP4_API void nvfp4_gemm_desc_init_sized(nvfp4_gemm_desc *desc, size_t size, int64_t m, int64_t n, int64_t k);
+NVFP4_API void nvfp4_gemm_args_init_sized(nvfp4_gemm_args *args, size_t size);
+#define nvfp4_gemm_desc_init(desc, m, n, k) nvfp4_gemm_desc_init_sized(desc, sizeof *(desc), m, n, k)
+#define nvfp4_gemm_args_init(args) nvfp4_gemm_args_init_sized(args, sizeof *(args))
+
+NVFP4_API nvfp4_status nvfp4_problem_gemm(const nvfp4_gemm_desc *desc, nvfp4_problem **problem);
+NVFP4_API nvfp4_status nvfp4_plan_gemm(nvfp4_context *context, const nvfp4_gemm_desc *desc,
+                                       const nvfp4_plan_options *options, nvfp4_plan **plan);
+NVFP4_API nvfp4_status nvfp4_run_gemm(const nvfp4_plan *plan, const nvfp4_gemm_args *args, nvfp4_stream stream);
+
+/* ---- Dual: output[M,N] = act(input gate^T + gate_bias) * (input up^T + up_bias) --------------- */
+
+/* Both weights have the descriptor's layout. The activation defaults to SiLU; no segments. */
+typedef nvfp4_gemm_desc nvfp4_dual_desc;
+
+typedef struct nvfp4_dual_args {
+    size_t size;
+    int64_t m;
+    const void *gate_weights, *gate_scales;
+    const void *up_weights, *up_scales;
+    const void *input, *input_scales;
+    const void *gate_bias, *up_bias;
+    void *output;
+    void *workspace;
+    size_t workspace_size;
+    nvfp4_global_scale gate_global_scale, up_global_scale, input_global_scale;
+    float clamp_limit;
+    int32_t reserved;
+} nvfp4_dual_args;
+
+NVFP4_API void nvfp4_dual_desc_init_sized(nvfp4_dual_desc *desc, size_t size, int64_t m, int64_t n, int64_t k);
+NVFP4_API void nvfp4_dual_args_init_sized(nvfp4_dual_args *args, size_t size);
+#define nvfp4_dual_desc_init(desc, m, n, k) nvfp4_dual_desc_init_sized(desc, sizeof *(desc), m, n, k)
+#define nvfp4_dual_args_init(args) nvfp4_dual_args_init_sized(args, sizeof *(args))
+
+NVFP4_API nvfp4_status nvfp4_problem_dual(const nvfp4_dual_desc *desc, nvfp4_problem **problem);
+NVFP4_API nvfp4_status nvfp4_plan_dual(nvfp4_context *context, const nvfp4_dual_desc *desc,
+                                       const nvfp4_plan_options *options, nvfp4_plan **plan);
+NVFP4_API nvfp4_status nvfp4_run_dual(const nvfp4_plan *plan, const nvfp4_dual_args *args, nvfp4_stream stream);
+
+/* ---- Grouped: a list of independent GEMMs with packed rows, in one main launch ---------------- */
+
+typedef struct nvfp4_grouped_desc {
+    size_t size;
+    int64_t group_count;
+    const int64_t *m, *n, *k; /* host arrays, copied when planning; each m is a maximum */
+    nvfp4_type input_type, output_type;
+    nvfp4_scale_layout weight_scale_layout, input_scale_layout;
+    int32_t alignment, scale_alignment, output_alignment;
+    int32_t reserved;
+} nvfp4_grouped_desc;
+
+typedef struct nvfp4_group_args {
+    size_t size;
+    int64_t m; /* the group's maximum by default; with 0 its pointers may be NULL */
+    const void *weights, *weight_scales;
+    const void *input, *input_scales;
+    void *output;
+    nvfp4_global_scale weight_global_scale, input_global_scale;
+} nvfp4_group_args;
+
+typedef struct nvfp4_grouped_args {
+    size_t size;
+    int64_t group_count;
+    const nvfp4_group_args *groups; /* a host array, read before the call returns */
+    void *workspace;
+    size_t workspace_size;
+} nvfp4_grouped_args;
+
+NVFP4_API void nvfp4_grouped_desc_init_sized(nvfp4_grouped_desc *desc, size_t size, int64_t group_count,
+                                             const int64_t *m, const int64_t *n, const int64_t *k);
+NVFP4_API void nvfp4_group_args_init_sized(nvfp4_group_args *args, size_t size);
+NVFP4_API void nvfp4_grouped_args_init_sized(nvfp4_grouped_args *args, size_t size);
+#define nvfp4_grouped_desc_init(desc, group_count, m, n, k) \
+    nvfp4_grouped_desc_init_sized(desc, sizeof *(desc), group_count, m, n, k)
+#define nvfp4_group_args_init(args) nvfp4_group_args_init_sized(args, sizeof *(args))
+#define nvfp4_grouped_args_init(args) nvfp4_grouped_args_init_sized(args, sizeof *(args))
+
+NVFP4_API nvfp4_status nvfp4_problem_grouped(const nvfp4_grouped_desc *desc, nvfp4_problem **problem);
+NVFP4_API nvfp4_status nvfp4_plan_grouped(nvfp4_context *context, const nvfp4_grouped_desc *desc,
+                                          const nvfp4_plan_options *options, nvfp4_plan **plan);
+NVFP4_API nvfp4_status nvfp4_run_grouped(const nvfp4_plan *plan, const nvfp4_grouped_args *args, nvfp4_stream stream);
+
+/* ---- Experts: a GEMM or dual GEMM over rows sorted by expert, with offsets on the device ------ */
+
+typedef struct nvfp4_experts_desc {
+    size_t size;
+    int64_t m, n, k, experts; /* m is the rows of input and output; weights are [experts,N,K] */
+    int64_t min_m;
+    nvfp4_type input_type, output_type;
+    nvfp4_scale_layout weight_scale_layout, input_scale_layout;
+    int64_t weight_expert_stride, weight_scale_expert_stride;
+    int64_t input_row_stride, input_scale_row_stride, output_row_stride;
+    int32_t alignment, scale_alignment, output_alignment;
+    nvfp4_activation activation;
+    int32_t gated; /* nonzero: act(input gate^T) * (input weights^T) */
+    int32_t reserved;
+} nvfp4_experts_desc;
+
+typedef struct nvfp4_experts_args {
+    size_t size;
+    int64_t m;
+    /* [experts + 1]. Expert e has the rows from offsets[e] to before offsets[e + 1]. Each offset is
+     * first raised to the largest before it, and held within 0..m. Other rows are not written. */
+    const int32_t *offsets;
+    const void *weights, *weight_scales;
+    const void *gate_weights, *gate_scales; /* NULL unless gated */
+    const void *input, *input_scales;
+    void *output;
+    void *workspace;
+    size_t workspace_size;
+    nvfp4_global_scale weight_global_scale, gate_global_scale; /* for each expert */
+    nvfp4_global_scale input_global_scale;                     /* one for all rows */
+    float clamp_limit;
+    int32_t reserved;
+} nvfp4_experts_args;
+
+NVFP4_API void nvfp4_experts_desc_init_sized(nvfp4_experts_desc *desc, size_t size, int64_t m, int64_t n, int64_t k,
+                                             int64_t experts);
+NVFP4_API void nvfp4_experts_args_init_sized(nvfp4_experts_args *args, size_t size);
+#define nvfp4_experts_desc_init(desc, m, n, k, experts) \
+    nvfp4_experts_desc_init_sized(desc, sizeof *(desc), m, n, k, experts)
+#define nvfp4_experts_args_init(args) nvfp4_experts_args_init_sized(args, sizeof *(args))
+
+NVFP4_API nvfp4_status nvfp4_problem_experts(const nvfp4_experts_desc *desc, nvfp4_problem **problem);
+NVFP4_API nvfp4_status nvfp4_plan_experts(nvfp4_context *context, const nvfp4_experts_desc *desc,
+                                          const nvfp4_plan_options *options, nvfp4_plan **plan);
+NVFP4_API nvfp4_status nvfp4_run_experts(const nvfp4_plan *plan, const nvfp4_experts_args *args, nvfp4_stream stream);
+
+/* ---- MoE: a whole expert layer, routed on the device ------------------------------------------ */
+
+/* output[t] = sum over j of route_weights[t,j] * down_e(act(gate_e x) * up_e x), e = ids[t,j].
+ * The intermediate and each expert's output are rounded to the input's type. */
+typedef struct nvfp4_moe_desc {
+    size_t size;
+    int64_t tokens, hidden, inter, experts, topk;
+    int64_t min_tokens;     /* as min_m */
+    nvfp4_type input_type;  /* BF16 (default) or FP16 */
+    nvfp4_type output_type; /* BF16 (default), FP16 or FP32 */
+    nvfp4_type id_type;     /* INT32 (default) or INT64 */
+    nvfp4_scale_layout weight_scale_layout;
+    int64_t up_expert_stride, up_scale_expert_stride; /* of the gate too */
+    int64_t down_expert_stride, down_scale_expert_stride;
+    int64_t input_row_stride, output_row_stride;
+    int32_t alignment, scale_alignment, output_alignment;
+    nvfp4_activation activation; /* SiLU by default */
+    int32_t gated;               /* 1 by default; 0: down_e(act(up_e x)) */
+    int32_t reserved;
+} nvfp4_moe_desc;
+
+typedef struct nvfp4_moe_args {
+    size_t size;
+    int64_t tokens;
+    const void *ids;                        /* [tokens,topk]; one out of range contributes nothing */
+    const float *route_weights;             /* [tokens,topk] */
+    const void *gate_weights, *gate_scales; /* [experts,inter,hidden]; NULL unless gated */
+    const void *up_weights, *up_scales;
+    const void *down_weights, *down_scales; /* [experts,hidden,inter] */
+    const void *input;
+    void *output;
+    void *workspace;
+    size_t workspace_size;
+    nvfp4_global_scale gate_global_scale, up_global_scale, down_global_scale; /* for each expert */
+    float clamp_limit;
+    int32_t reserved;
+} nvfp4_moe_args;
+
+NVFP4_API void nvfp4_moe_desc_init_sized(nvfp4_moe_desc *desc, size_t size, int64_t tokens, int64_t hidden,
+                                         int64_t inter, int64_t experts, int64_t topk);
+NVFP4_API void nvfp4_moe_args_init_sized(nvfp4_moe_args *args, size_t size);
+#define nvfp4_moe_desc_init(desc, tokens, hidden, inter, experts, topk) \
+    nvfp4_moe_desc_init_sized(desc, sizeof *(desc), tokens, hidden, inter, experts, topk)
+#define nvfp4_moe_args_init(args) nvfp4_moe_args_init_sized(args, sizeof *(args))
+
+NVFP4_API nvfp4_status nvfp4_problem_moe(const nvfp4_moe_desc *desc, nvfp4_problem **problem);
+NVFP4_API nvfp4_status nvfp4_plan_moe(nvfp4_context *context, const nvfp4_moe_desc *desc,
+                                      const nvfp4_plan_options *options, nvfp4_plan **plan);
+NVFP4_API nvfp4_status nvfp4_run_moe(const nvfp4_plan *plan, const nvfp4_moe_args *args, nvfp4_stream stream);
+
+/* ---- Quantising on the device: input[M,K] to packed NVFP4, as nvfp4_host_quantize ------------- */
+
+typedef struct nvfp4_quantize_desc {
+    size_t size;
+    int64_t m, k;
+    int64_t min_m;
+    int64_t input_row_stride;
+    nvfp4_type input_type;                  /* FP16 (default) or BF16 */
+    nvfp4_scale_layout output_scale_layout; /* the swizzle's padding is written as zeros */
+    int32_t alignment, scale_alignment;
+} nvfp4_quantize_desc;
+
+typedef struct nvfp4_quantize_args {
+    size_t size;
+    int64_t m;
+    const void *input;
+    void *output, *output_scales;
+    nvfp4_global_scale output_global_scale; /* the factor that the result will be used with */
+} nvfp4_quantize_args;
+
+NVFP4_API void nvfp4_quantize_desc_init_sized(nvfp4_quantize_desc *desc, size_t size, int64_t m, int64_t k);
+NVFP4_API void nvfp4_quantize_args_init_sized(nvfp4_quantize_args *args, size_t size);
+#define nvfp4_quantize_desc_init(desc, m, k) nvfp4_quantize_desc_init_sized(desc, sizeof *(desc), m, k)
+#define nvfp4_quantize_args_init(args) nvfp4_quantize_args_init_sized(args, sizeof *(args))
+
+NVFP4_API nvfp4_status nvfp4_problem_quantize(const nvfp4_quantize_desc *desc, nvfp4_problem **problem);
+NVFP4_API nvfp4_status nvfp4_plan_quantize(nvfp4_context *context, const nvfp4_quantize_desc *desc,
+                                           const nvfp4_plan_options *options, nvfp4_plan **plan);
+NVFP4_API nvfp4_status nvfp4_run_quantize(const nvfp4_plan *plan, const nvfp4_quantize_args *args, nvfp4_stream stream);
+
+/* ---- The format, on the host. Every pointer here is host memory, and rows are packed ---------- */
+
+/* The bytes that one matrix's scales take, padding included. 0 for sizes that are not valid. */
+NVFP4_API size_t nvfp4_scales_size(int64_t rows, int64_t k, nvfp4_scale_layout layout);
+
+/* The usual global scale for a tensor: its largest finite magnitude / (6 * 448), or 1 for zeros. */
+NVFP4_API nvfp4_status nvfp4_host_global_scale(const void *input, nvfp4_type input_type, int64_t count, float *scale);
+
+/* The input is FP16, BF16 or FP32. Here global_scale.device must be NULL. */
+NVFP4_API nvfp4_status nvfp4_host_quantize(const void *input, nvfp4_type input_type, int64_t rows, int64_t k,
+                                           nvfp4_global_scale global_scale, nvfp4_scale_layout layout, void *values,
+                                           void *scales);
+NVFP4_API nvfp4_status nvfp4_host_dequantize(const void *values, const void *scales, nvfp4_scale_layout layout,
+                                             int64_t rows, int64_t k, nvfp4_global_scale global_scale,
+                                             nvfp4_type output_type, void *output);
+NVFP4_API nvfp4_status nvfp4_host_convert_scales(const void *from, nvfp4_scale_layout from_layout, int64_t rows,
+                                                 int64_t k, nvfp4_scale_layout to_layout, void *to);
+/* Fails, with counts and the first place, if a scale is NaN or has its sign bit set. */
+NVFP4_API nvfp4_status nvfp4_host_validate_scales(const void *scales, nvfp4_scale_layout layout, int64_t rows,
+                                                  int64_t k);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif
