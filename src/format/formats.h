@@ -3,6 +3,10 @@
 #define NV4_FORMAT_FORMATS_H
 
 #include <nvfp4.h>
+#include <stdbool.h>
+
+#define NV4_MAX_K (INT64_C(1) << 20)
+#define NV4_MAX_OPERAND_BYTES (INT64_C(1) << 40)
 
 enum { NV4_SCALE_BLOCK = 16 }; /* elements of FP4 along K that share a scale */
 

@@ -102,9 +102,8 @@ uint16_t nv4_bf16_encode(double value)
 
 int nv4_float_bytes(nvfp4_type type)
 {
-    if (type == NVFP4_TYPE_FP32)
-        return 4;
-    return type == NVFP4_TYPE_FP16 || type == NVFP4_TYPE_BF16 ? 2 : 0;
+    bool is_float = type == NVFP4_TYPE_FP16 || type == NVFP4_TYPE_BF16 || type == NVFP4_TYPE_FP32;
+    return is_float ? nv4_type_bits(type) / 8 : 0;
 }
 
 float nv4_float_load(const void *array, nvfp4_type type, int64_t index)
@@ -128,11 +127,4 @@ void nv4_float_store(void *array, nvfp4_type type, int64_t index, double value)
     }
     uint16_t bits = type == NVFP4_TYPE_FP16 ? nv4_fp16_encode(value) : nv4_bf16_encode(value);
     memcpy((char *)array + index * 2, &bits, sizeof bits);
-}
-
-double nv4_float_round(nvfp4_type type, double value)
-{
-    unsigned char element[4];
-    nv4_float_store(element, type, 0, value);
-    return nv4_float_load(element, type, 0);
 }

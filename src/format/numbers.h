@@ -2,7 +2,7 @@
 #ifndef NV4_FORMAT_NUMBERS_H
 #define NV4_FORMAT_NUMBERS_H
 
-#include <nvfp4.h>
+#include "format/formats.h"
 
 enum { NV4_E4M3_ONE = 0x38, NV4_E4M3_MAX = 0x7E, NV4_E4M3_NAN = 0x7F, NV4_E4M3_SIGN = 0x80 };
 
@@ -26,6 +26,5 @@ uint16_t nv4_bf16_encode(double value);
 int nv4_float_bytes(nvfp4_type type); /* 0 for any other type */
 float nv4_float_load(const void *array, nvfp4_type type, int64_t index);
 void nv4_float_store(void *array, nvfp4_type type, int64_t index, double value);
-double nv4_float_round(nvfp4_type type, double value);
 
 #endif

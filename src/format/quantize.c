@@ -1,7 +1,7 @@
 /* The host quantiser. templates/quantize.ptx gives the same bits, so change both or neither. */
+#include "base/error.h"
 #include "format/numbers.h"
 #include "format/scales.h"
-#include "problem/problem.h"
 
 #include <float.h>
 #include <inttypes.h>

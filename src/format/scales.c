@@ -1,7 +1,7 @@
 #include "format/scales.h"
 
+#include "base/error.h"
 #include "format/numbers.h"
-#include "problem/problem.h"
 
 #include <inttypes.h>
 #include <string.h>

@@ -65,15 +65,3 @@ nvfp4_group_args nv4_call_as_group(const nv4_call *call)
         .input_global_scale = call->input_global_scale,
     };
 }
-
-nv4_call nv4_group_as_call(const nvfp4_group_args *group)
-{
-    return (nv4_call){
-        .tokens = group->m,
-        .weights = {group->weights, group->weight_scales, NULL, {group->weight_global_scale}},
-        .input = group->input,
-        .input_scales = group->input_scales,
-        .input_global_scale = group->input_global_scale,
-        .output = group->output,
-    };
-}

@@ -88,8 +88,7 @@ static inline void *nv4_counters_in(const nv4_call *call)
 /* No pointers, and every global scale 1. */
 nv4_call nv4_blank_call(int64_t tokens);
 
-/* A GEMM's call as one group of a list, and back. */
+/* A GEMM's call as one group of a list. */
 nvfp4_group_args nv4_call_as_group(const nv4_call *call);
-nv4_call nv4_group_as_call(const nvfp4_group_args *group);
 
 #endif

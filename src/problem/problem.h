@@ -8,11 +8,9 @@
 /* Limits that keep indices within 32 bits on the device. Byte offsets are 64-bit. */
 #define NV4_MAX_TOKENS (INT64_C(1) << 24) /* also of tokens * topk, and of a list's sum */
 #define NV4_MAX_ROWS (INT64_C(1) << 24)
-#define NV4_MAX_K (INT64_C(1) << 20)
 #define NV4_MAX_BATCHES INT64_C(65535)
 #define NV4_MAX_GLOBAL_EXPERTS INT64_C(65536)
 #define NV4_MAX_ROW_STRIDE (INT64_C(1) << 30)
-#define NV4_MAX_OPERAND_BYTES (INT64_C(1) << 40)
 
 typedef enum nv4_op {
     NV4_OP_GEMV,

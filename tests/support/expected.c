@@ -94,6 +94,13 @@ nv4_expected nv4_expected_activated(const nv4_activation *activation, const nv4_
     return nv4_expected_times(activate(activation, call, *gate), up);
 }
 
+double nv4_float_round(nvfp4_type type, double value)
+{
+    unsigned char element[4];
+    nv4_float_store(element, type, 0, value);
+    return nv4_float_load(element, type, 0);
+}
+
 /* The kernel's number may round either way, if the bound spans a midpoint. */
 nv4_expected nv4_expected_rounded(nvfp4_type type, nv4_expected x)
 {

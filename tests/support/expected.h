@@ -20,6 +20,7 @@ nv4_expected nv4_expected_plus(nv4_expected x, double term);
 nv4_expected nv4_expected_activated(const nv4_activation *activation, const nv4_call *call, const nv4_expected *gate,
                                     nv4_expected up);
 
+double nv4_float_round(nvfp4_type type, double value);
 nv4_expected nv4_expected_rounded(nvfp4_type type, nv4_expected x);
 
 /* Whether some number within the bound rounds to `got`. NaN agrees with NaN only. */

@@ -184,6 +184,18 @@ static void compute_by_batch(const nvfp4_problem *problem, const nv4_call *call,
     compute_product(&p, expected);
 }
 
+nv4_call nv4_group_as_call(const nvfp4_group_args *group)
+{
+    return (nv4_call){
+        .tokens = group->m,
+        .weights = {group->weights, group->weight_scales, NULL, {group->weight_global_scale}},
+        .input = group->input,
+        .input_scales = group->input_scales,
+        .input_global_scale = group->input_global_scale,
+        .output = group->output,
+    };
+}
+
 static void compute_by_list(const nvfp4_problem *problem, const nv4_call *call, const nv4_tile *tile,
                             nv4_expected *expected)
 {

@@ -26,6 +26,9 @@ nv4_tile nv4_reference_whole(const nvfp4_problem *problem, const nv4_call *call,
 void nv4_reference_compute(const nvfp4_problem *problem, const nv4_call *call, const nv4_tile *tile,
                            nv4_expected *expected);
 
+/* One group of a list, as the call of a GEMM. */
+nv4_call nv4_group_as_call(const nvfp4_group_args *group);
+
 /* The expert that an id leads to, or -1. */
 int64_t nv4_expert_of(const nvfp4_problem *problem, const int32_t *expert_map, int64_t id);
 

@@ -1,6 +1,7 @@
 #include "../../tools/bench/public_call.h"
 #include "support/host.h"
 #include "support/operands.h"
+#include "support/reference.h"
 
 #include <stdlib.h>
 

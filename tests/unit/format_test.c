@@ -1,5 +1,6 @@
 #include "format/numbers.h"
 #include "format/scales.h"
+#include "support/expected.h"
 
 #include <criterion/criterion.h>
 #include <float.h>
