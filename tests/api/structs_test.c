@@ -88,6 +88,42 @@ Test(descriptors, gemm_and_dual_keep_every_field)
                 "segments=3+4" FORMATS);
 }
 
+Test(descriptors, the_fields_that_came_after_the_first_release)
+{
+    nvfp4_dual_desc dual;
+    nvfp4_dual_desc_init(&dual, 9, 7, 32);
+    dual.interleaved = 1;
+    dual.activation = NVFP4_ACTIVATION_SWIGLUSTEP;
+    EXPECT_TEXT(dual, &dual, "dual:m=9,n=7,k=32,activation=swiglustep,interleaved=1");
+    dual.activation = NVFP4_ACTIVATION_GELU;
+    nvfp4_problem *problem;
+    EXPECT_INVALID(nvfp4_problem_gemm(&dual, &problem), "gemm takes no interleaved");
+    dual.size = offsetof(nvfp4_dual_desc, interleaved);
+    EXPECT_TEXT(dual, &dual, "dual:m=9,n=7,k=32,activation=gelu");
+
+    nvfp4_experts_desc experts;
+    nvfp4_experts_desc_init(&experts, 9, 7, 32, 5);
+    experts.has_bias = 1;
+    EXPECT_TEXT(experts, &experts, "experts:m=9,n=7,k=32,experts=5,bias=1");
+    experts.gated = experts.interleaved = 1;
+    EXPECT_TEXT(experts, &experts, "experts:m=9,n=7,k=32,experts=5,bias=1,gated=1,interleaved=1");
+
+    nvfp4_moe_desc moe;
+    nvfp4_moe_desc_init(&moe, 9, 32, 16, 5, 3);
+    moe.activation = NVFP4_ACTIVATION_SWIGLU_OAI;
+    moe.has_bias = moe.interleaved = 1;
+    EXPECT_TEXT(moe, &moe,
+                "moe:tokens=9,hidden=32,inter=16,experts=5,topk=3,activation=swiglu_oai,bias=1,interleaved=1");
+    nvfp4_moe_desc_init(&moe, 9, 32, 16, 5, 3);
+    moe.route_weights_on_input = 2;
+    moe.global_experts = 40;
+    EXPECT_TEXT(moe, &moe, "moe:tokens=9,hidden=32,inter=16,experts=5,topk=3,route_weights=input,global_experts=40");
+    moe.global_experts = 65537;
+    EXPECT_ERROR(nvfp4_problem_moe(&moe, &problem), NVFP4_ERROR_UNSUPPORTED, "global_experts=65537 is past the limit");
+    moe.reserved_2 = 1;
+    EXPECT_INVALID(nvfp4_problem_moe(&moe, &problem), "it must be 0");
+}
+
 Test(descriptors, grouped_keeps_every_field)
 {
     nvfp4_grouped_desc desc;
