@@ -2,6 +2,7 @@
 
 #include "api/sized.h"
 
+#include <float.h>
 #include <inttypes.h>
 #include <math.h>
 #include <string.h>
@@ -81,9 +82,7 @@ static nvfp4_status check_global_scale(const nv4_rule *rule, const nvfp4_global_
         return nv4_refuse("%s.device is %p; it must be NULL, because %s", name, (const void *)scale->device,
                           nv4_why_not_taken(rule->name));
     }
-    if (scale->value == 1.0f)
-        return NVFP4_OK;
-    if (!rule->is_taken)
+    if (!rule->is_taken && scale->value != 1.0f)
         return nv4_refuse("%s.value is %g; it must be 1, because %s", name, scale->value,
                           nv4_why_not_taken(rule->name));
     if (!isfinite(scale->value))
@@ -96,14 +95,18 @@ static nvfp4_status check_global_scale(const nv4_rule *rule, const nvfp4_global_
 }
 
 /* `record` is a call, or a group of a list. */
-static nvfp4_status check_record(const nvfp4_plan *plan, const void *record)
+static inline const void *pointer_at(const void *record, const nv4_rule *rule)
+{
+    const void *pointer;
+    memcpy(&pointer, (const char *)record + rule->offset, sizeof pointer);
+    return pointer;
+}
+
+COLD static nvfp4_status check_each_rule(const nvfp4_plan *plan, const void *record)
 {
     const nv4_rule_list *tensors = &plan->rules->tensors, *scales = &plan->rules->global_scales;
-    for (const nv4_rule *rule = tensors->at, *end = rule + tensors->count; rule < end; rule++) {
-        const void *pointer;
-        memcpy(&pointer, (const char *)record + rule->offset, sizeof pointer);
-        NV4_TRY(check_pointer(&plan->problem, rule, pointer));
-    }
+    for (const nv4_rule *rule = tensors->at, *end = rule + tensors->count; rule < end; rule++)
+        NV4_TRY(check_pointer(&plan->problem, rule, pointer_at(record, rule)));
     for (const nv4_rule *rule = scales->at, *end = rule + scales->count; rule < end; rule++) {
         nvfp4_status status = check_global_scale(rule, (const void *)((const char *)record + rule->offset));
         if (status != NVFP4_OK)
@@ -114,7 +117,31 @@ static nvfp4_status check_record(const nvfp4_plan *plan, const void *record)
     return NVFP4_OK;
 }
 
-static nvfp4_status check_number(const char *name, float number, bool is_taken, const nv4_activation *activation)
+/* Passes what is plainly right, and leaves the rest to check_each_rule. */
+static inline nvfp4_status check_record(const nvfp4_plan *plan, const void *record)
+{
+    const nv4_rule_list *tensors = &plan->rules->tensors, *scales = &plan->rules->global_scales;
+    const nv4_rule *rule = tensors->at;
+    uintptr_t doubts = 0;
+    for (const nv4_rule *end = tensors->at + tensors->taken_count; rule < end; rule++) {
+        if (!pointer_at(record, rule))
+            return check_each_rule(plan, record);
+        doubts |= (uintptr_t)pointer_at(record, rule) & rule->clear_bits;
+    }
+    for (const nv4_rule *end = tensors->at + tensors->count; rule < end; rule++)
+        doubts |= (uintptr_t)pointer_at(record, rule);
+    rule = scales->at;
+    for (const nv4_rule *end = scales->at + scales->count; rule < end; rule++) {
+        const nvfp4_global_scale *scale = (const void *)((const char *)record + rule->offset);
+        doubts |= (uintptr_t)scale->device & rule->clear_bits;
+        if (!scale->device &&
+            !(rule->is_taken ? scale->value >= FLT_MIN && scale->value <= FLT_MAX : scale->value == 1))
+            doubts = 1;
+    }
+    return doubts ? check_each_rule(plan, record) : NVFP4_OK;
+}
+
+static inline nvfp4_status check_number(const char *name, float number, bool is_taken, const nv4_activation *activation)
 {
     if (is_taken ? number > 0 : number == 0)
         return NVFP4_OK;

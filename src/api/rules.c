@@ -33,8 +33,10 @@ static void add_rule(nv4_rules *rules, bool is_list, nv4_rule rule)
     for (int i = 0; i < list->count; i++)
         if (list->at[i].offset == rule.offset)
             return;
-    if (rule.offset > 0 && field->kind != NVFP4_KIND_NUMBER)
-        list->at[list->count++] = rule;
+    if (rule.offset == 0 || field->kind == NVFP4_KIND_NUMBER)
+        return;
+    list->at[list->count++] = rule;
+    list->taken_count += rule.is_taken;
 }
 
 static void add_rules(nv4_rules *rules, const nvfp4_problem *problem)

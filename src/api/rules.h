@@ -14,7 +14,7 @@ typedef struct nv4_rule {
 } nv4_rule;
 
 typedef struct nv4_rule_list {
-    int count;
+    int count, taken_count; /* those that are taken come first */
     nv4_rule at[NV4_OPERAND_NAMES];
 } nv4_rule_list;
 
