@@ -20,7 +20,7 @@ static void derive(const nv4_config *config, const nv4_tensors *tensors, int64_t
 {
     nv4_model model = {0};
     nv4_set_error("%s", "");
-    if (nv4_model_derive(config, tensors, &(nv4_model_options){tp, ep, 64}, &model) != NVFP4_OK &&
+    if (nv4_model_derive(config, tensors, &(nv4_model_options){tp, ep, 64, NV4_ANY_ENGINE}, &model) != NVFP4_OK &&
         !nvfp4_last_error()[0])
         abort();
     for (size_t i = 0; i < model.problem_count; i++) {
@@ -47,11 +47,12 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     nv4_model_file weights_file = open_bytes("model.safetensors", weights.data, weights.length);
     nv4_config config;
     nv4_tensors tensors = {0};
-    if (nv4_config_read(&config_file, &config) == NVFP4_OK &&
+    if (nv4_config_read(&config_file, config_file.path, &config) == NVFP4_OK &&
         nv4_tensors_add_file(&tensors, &weights_file) == NVFP4_OK && nv4_tensors_sort(&tensors) == NVFP4_OK) {
         derive(&config, &tensors, 1, 1);
         derive(&config, &tensors, 4, 2);
     }
+    nv4_config_free(&config);
     nv4_tensors_free(&tensors);
     fclose(config_file.stream);
     fclose(weights_file.stream);

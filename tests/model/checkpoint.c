@@ -12,6 +12,7 @@ enum { MAX_TOKENS = 64, LINE = 256 };
 
 /* Criterion gives each test a process of its own. */
 static nv4_text pending;
+nv4_engine expected_engine = NV4_TRANSFORMERS;
 
 const char *checkpoint_folder(void)
 {
@@ -108,7 +109,7 @@ void write_checkpoint(const char *config)
 
 static nvfp4_status read_model(int tp, int ep, nv4_model *model)
 {
-    return nv4_model_read(checkpoint_folder(), &(nv4_model_options){tp, ep, MAX_TOKENS}, model);
+    return nv4_model_read(checkpoint_folder(), &(nv4_model_options){tp, ep, MAX_TOKENS, expected_engine}, model);
 }
 
 static void spell_in_full(const char *brief, int length, nv4_text *text)

@@ -20,6 +20,8 @@ void add_experts(const char *group, int count, const char *gate, const char *up,
 void write_shard(const char *name);
 void write_checkpoint(const char *config);
 
+extern nv4_engine expected_engine; /* transformers, until a test says otherwise */
+
 /* The problems must be exactly these, in any order. They are separated by spaces, and have no token range or types. */
 void expect_problems(int tp, int ep, const char *problems);
 void expect_report(int tp, int ep, const char *part);

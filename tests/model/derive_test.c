@@ -2,6 +2,7 @@
 #include "checkpoint.h"
 
 #include <criterion/criterion.h>
+#include <stdio.h>
 
 #define WEIGHTS "model.safetensors"
 #define SILU "\"hidden_act\":\"silu\""
@@ -142,7 +143,7 @@ Test(derive, a_hybrid_with_ungated_latent_experts_and_a_bare_infinity)
     write_checkpoint("{\"mlp_hidden_act\":\"relu2\",\"mamba_hidden_act\":\"silu\",\"n_groups\":2,\"ssm_state_size\":16,"
                      "\"time_step_limit\":[0.0,Infinity],\"n_routed_experts\":4,\"num_experts_per_tok\":2}");
     expect_problems(8, 1,
-                    "gemm:n=97,k=128 gemm:n=32,k=128 gemm:n=64,k=128 gemm:n=64,k=128,activation=relu2 "
+                    "gemm:n=97,k=128 gemm:n=32,k=128 gemm:n=64,k=128 "
                     "moe:hidden=32,inter=336,experts=4,topk=2,gated=0,activation=relu2");
 }
 
@@ -179,11 +180,52 @@ Test(derive, experts_that_one_call_cannot_run_are_listed)
     add_experts("b.experts", 1, "w1", "w3", "w2", 32, 64);
     add_modelopt("b.experts.1.w2", 32, 128);
     add_experts("c.experts", 1, "w1", "w3", "w2", 32, 64);
-    write_checkpoint("{\"hidden_act\":\"gelu\",\"num_experts_per_tok\":1}");
+    add_experts("d.experts", 1, "w1", "w3", "w2", 32, 64);
+    add_modelopt("d.experts.0.w4", 32, 32);
+    add_experts("e.experts", 1, "gate", "up", "down", 32, 64);
+    add_tensor("f.weight", "U8", "32,16");
+    write_checkpoint("{\"hidden_act\":\"mish\",\"num_experts_per_tok\":1}");
     expect_problems(1, 1, "gemm:n=32,k=32");
-    expect_report(1, 1, "skipped: the experts have biases");
-    expect_report(1, 1, "skipped: the experts differ in shape");
-    expect_report(1, 1, "skipped: no kernel has the config's activation (gelu)");
+    expect_report(1, 1, "warning: left out: only some of the experts' projections have biases");
+    expect_report(1, 1, "warning: left out: the experts differ in shape");
+    expect_report(1, 1, "warning: left out: no kernel has the config's activation (mish)");
+    expect_report(1, 1, "warning: left out: the experts have a projection that is neither gate, up nor down");
+    expect_report(1, 1, "warning: left out: the experts lack a matching gate and up");
+    expect_report(1, 1, "warning: left out: another format (U8)\n       1 x f\n");
+}
+
+Test(derive, each_architectures_keys_and_epilogue)
+{
+    static const char *const cases[][2] = {
+        {"\"moe_k\":2,\"moe_num_experts\":4", ""},
+        {"\"moe_topk\":[2,2]", ""},
+        {"\"num_experts_per_token\":2", ""},
+        {"\"ffn_config\":{\"moe_top_k\":2}", ""},
+        {"\"thinker_config\":{\"text_config\":{\"num_experts_per_tok\":2}}", ""},
+        {"\"moe_k\":2,\"hidden_act\":\"gelu\"", ",activation=gelu"},
+        {"\"moe_k\":2,\"text_config\":{\"hidden_act\":\"swigluoai\",\"swiglu_limit\":7}", ",activation=swiglu_oai"},
+        {"\"moe_k\":2,\"swiglu_alpha\":1.7,\"swiglu_limit\":7", ",activation=swiglu_oai"},
+        {"\"moe_k\":2,\"model_type\":\"gpt_oss\"", ",activation=swiglu_oai,interleaved=1"},
+        {"\"moe_k\":2,\"model_type\":\"llama4\"", ",route_weights=input"},
+        {"\"moe_top_k\":2,\"swiglu_limits\":[0,7]", ",activation=swiglustep"},
+        {"\"moe_top_k\":2,\"swiglu_limits\":[7,0],\"swiglu_limits_shared\":[7,7]", ""},
+    };
+    for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
+        char config[200], problem[200];
+        snprintf(config, sizeof config, "{%s}", cases[i][0]);
+        snprintf(problem, sizeof problem, "moe:hidden=32,inter=64,experts=4,topk=2%s", cases[i][1]);
+        add_experts("model.layers.1.experts", 4, "w1", "w3", "w2", 32, 64);
+        write_checkpoint(config);
+        expect_problems(1, 1, problem);
+    }
+}
+
+Test(derive, a_vision_tower_is_whole_and_has_its_own_activation)
+{
+    add_modelopt("visual.0.mlp.gate_proj", 64, 32);
+    add_modelopt("visual.0.mlp.up_proj", 64, 32);
+    write_checkpoint("{" SILU ",\"vision_config\":{\"hidden_act\":\"gelu\"}}");
+    expect_problems(2, 1, "gemm:n=64,k=32 dual:n=64,k=32,activation=gelu");
 }
 
 Test(derive, layers_outside_the_usual_pattern)

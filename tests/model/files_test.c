@@ -2,6 +2,8 @@
 #include "checkpoint.h"
 
 #include <criterion/criterion.h>
+#include <limits.h>
+#include <stdio.h>
 #include <string.h>
 
 #define WEIGHTS "model.safetensors"
@@ -58,6 +60,39 @@ Test(files, shards_with_no_index)
     add_tensor("a.weight", "U8", "16,16");
     write_shard("other.safetensors");
     expect_refusal(1, 1, "other.safetensors", "a.weight is also in");
+}
+
+static const char *path_of(const char *name)
+{
+    static char path[PATH_MAX];
+    snprintf(path, sizeof path, "%s/%s", checkpoint_folder(), name);
+    return path;
+}
+
+Test(files, mistrals_own_format)
+{
+    cr_assert_eq(remove(path_of("config.json")), 0);
+    add_experts("layers.0.experts", 2, "w1", "w3", "w2", 32, 64);
+    write_shard("consolidated.safetensors");
+    expect_refusal(1, 1, "config.json", "the file is missing, and layers.0.experts needs it");
+    write_text("params.json", "{\"moe\":{\"num_experts\":2,\"num_experts_per_tok\":1}}");
+    expect_problems(1, 1, "moe:hidden=32,inter=64,experts=2,topk=1");
+    write_text("params.json", "{\"quantization\":{\"rotate\":true}}");
+    expect_refusal(1, 1, "params.json", "quantization.rotate is unknown");
+}
+
+Test(files, a_lone_file_with_no_config)
+{
+    cr_assert_eq(remove(path_of("config.json")), 0);
+    add_modelopt("blocks.0.qkv", 96, 32);
+    write_shard("lone.safetensors");
+    expect_problems(1, 1, "gemm:n=96,k=32");
+    write_text(WEIGHTS, "never read");
+    nv4_model model;
+    nv4_model_options options = {1, 1, 8, NV4_ANY_ENGINE};
+    cr_assert_eq(nv4_model_read(path_of("lone.safetensors"), &options, &model), NVFP4_OK, "%s", nvfp4_last_error());
+    cr_expect(model.problem_count == 1 && strcmp(model.problems[0], "gemm:m=1..8,n=96,k=32,input=bf16") == 0);
+    nv4_model_free(&model);
 }
 
 Test(files, lfs_pointers)
@@ -152,7 +187,7 @@ Test(files, checkpoints_that_need_more_than_a_product)
     }
     add_modelopt("a", 16, 32);
     write_checkpoint("{\"quantization_config\":{\"transform_config\":{\"config_groups\":{}}}}");
-    expect_refusal(1, 1, "config.json", "transform_config is not empty");
+    expect_refusal(1, 1, "config.json", "quantization_config.transform_config is unknown");
 }
 
 Test(files, configs_as_editors_save_them)
@@ -162,7 +197,6 @@ Test(files, configs_as_editors_save_them)
     expect_problems(1, 1, "moe:hidden=32,inter=64,experts=2,topk=2");
 
     static const char *const cases[][2] = {
-        {"\xFF\xFE{", "UTF-16"},
         {"{\n\n\"a\" 1}", "line 3"},
         {"{\"dtype\":\"int8\"}", "dtype is \"int8\""},
         {"{\"hidden_act\":\"silu\"}", "num_experts_per_tok is missing"},
@@ -181,8 +215,11 @@ Test(files, bad_options)
     expect_refusal(1, -2, "--ep is -2", "from 1 to");
     expect_refusal(4, 6, "--tp is 4 and --ep is 6", "one must divide the other");
     nv4_model model;
-    cr_expect_neq(nv4_model_read(checkpoint_folder(), &(nv4_model_options){1, 1, 0}, &model), NVFP4_OK);
+    cr_expect_neq(nv4_model_read(checkpoint_folder(), &(nv4_model_options){1, 1, 0, NV4_ANY_ENGINE}, &model), NVFP4_OK);
     cr_expect(strstr(nvfp4_last_error(), "--max-tokens is 0"));
-    cr_expect_neq(nv4_model_read("org/name", &(nv4_model_options){1, 1, 1}, &model), NVFP4_OK);
+    cr_expect_neq(nv4_model_read("org/name", &(nv4_model_options){1, 1, 1, NV4_ANY_ENGINE}, &model), NVFP4_OK);
     cr_expect(strstr(nvfp4_last_error(), "org/name: not a folder"));
+    nv4_engine engine;
+    cr_expect_neq(nv4_engine_parse("sglang", &engine), NVFP4_OK);
+    cr_expect(strstr(nvfp4_last_error(), "it must be transformers or vllm"));
 }

@@ -1,4 +1,4 @@
-/* The few facts of config.json that tensor shapes cannot tell. */
+/* The few facts of config.json, or Mistral's params.json, that tensor shapes cannot tell. */
 #ifndef NV4_MODEL_CONFIG_H
 #define NV4_MODEL_CONFIG_H
 
@@ -18,20 +18,23 @@ typedef enum nv4_setting {
 
 typedef struct nv4_config {
     const char *path;
-    nvfp4_type type;             /* of the activations */
-    nvfp4_activation activation; /* NONE if the config names none that the kernels have */
-    char activation_name[40];
-    struct {
-        const char *key;  /* NULL if the config lacks it */
-        int64_t value;    /* 0 if it is absent, or not a usable number */
-        char written[40]; /* for messages */
-    } settings[NV4_SETTING_COUNT];
+    json_object *root; /* NULL if the checkpoint has no config */
+    nvfp4_type type;   /* of the activations */
+    bool interleaves_experts, routes_on_input;
 } nv4_config;
 
-nvfp4_status nv4_config_read(const nv4_model_file *file, nv4_config *config);
+/* With no file, every setting is absent. Free the config after a failure too. */
+nvfp4_status nv4_config_read(const nv4_model_file *file, const char *path, nv4_config *config);
+void nv4_config_free(nv4_config *config);
 
+/* 0 if it is absent, or not a usable number. */
+int64_t nv4_config_number(const nv4_config *config, nv4_setting setting);
 /* A setting that `layer` needs. If it is absent, a nonzero fallback stands in. */
 nvfp4_status nv4_config_get(const nv4_config *config, nv4_setting setting, int64_t fallback, const char *layer,
                             int64_t *value);
+
+/* The activation that follows this layer, or NONE if no kernel has it. `written` is the config's word for it. */
+nvfp4_activation nv4_config_activation(const nv4_config *config, const char *layer, bool is_expert, bool is_gated,
+                                       const char **written);
 
 #endif

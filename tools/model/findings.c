@@ -5,6 +5,8 @@
 #include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
+#define XXH_INLINE_ALL
+#include <xxhash.h>
 
 enum { MAX_FINDINGS = 4096, MAX_LINE = 1024 };
 
@@ -29,11 +31,13 @@ nvfp4_status nv4_findings_add(nv4_findings *findings, nv4_finding_kind kind, con
     vsnprintf(text, sizeof text, format, arguments);
     va_end(arguments);
     generalise(layer, pattern);
+    uint64_t hash = XXH3_64bits(layer, strlen(layer));
 
     for (size_t i = 0; i < findings->count; i++) {
         nv4_finding *known = &findings->items[i];
         if (known->kind == kind && strcmp(known->layers, pattern) == 0 && strcmp(known->text, text) == 0) {
-            known->count++;
+            known->count += known->latest != hash; /* two engines may run one layer alike */
+            known->latest = hash;
             return NVFP4_OK;
         }
     }
@@ -45,7 +49,7 @@ nvfp4_status nv4_findings_add(nv4_findings *findings, nv4_finding_kind kind, con
         return nv4_model_no_memory();
     findings->items = items;
     nv4_finding *added = &items[findings->count++];
-    *added = (nv4_finding){.kind = kind, .text = strdup(text), .layers = strdup(pattern), .count = 1};
+    *added = (nv4_finding){.kind = kind, .text = strdup(text), .layers = strdup(pattern), .count = 1, .latest = hash};
     return added->text && added->layers ? NVFP4_OK : nv4_model_no_memory();
 }
 
@@ -64,7 +68,7 @@ static bool is_first_of_heading(const nv4_findings *findings, size_t index)
 
 static void report_heading(const nv4_findings *findings, const nv4_finding *first, nv4_text *report)
 {
-    static const char *const prefixes[] = {"", "skipped: ", "note: "};
+    static const char *const prefixes[] = {"", "skipped: ", "note: ", "warning: left out: "};
     nv4_text_printf(report, "%s%s\n", prefixes[first->kind], first->text);
     for (const nv4_finding *item = first; item < findings->items + findings->count; item++)
         if (same_heading(item, first))
@@ -76,7 +80,7 @@ nvfp4_status nv4_findings_to_model(const nv4_findings *findings, nv4_model *mode
     model->problems = calloc(findings->count + 1, sizeof *model->problems);
     if (!model->problems)
         return nv4_model_no_memory();
-    for (nv4_finding_kind kind = NV4_FINDING_PROBLEM; kind <= NV4_FINDING_NOTE; kind++) {
+    for (nv4_finding_kind kind = NV4_FINDING_PROBLEM; kind <= NV4_FINDING_LEFT_OUT; kind++) {
         for (size_t i = 0; i < findings->count; i++) {
             const nv4_finding *finding = &findings->items[i];
             if (finding->kind != kind || !is_first_of_heading(findings, i))

@@ -4,13 +4,19 @@
 
 #include "model/model.h"
 
-typedef enum nv4_finding_kind { NV4_FINDING_PROBLEM, NV4_FINDING_SKIPPED, NV4_FINDING_NOTE } nv4_finding_kind;
+typedef enum nv4_finding_kind {
+    NV4_FINDING_PROBLEM,
+    NV4_FINDING_SKIPPED, /* not NVFP4 */
+    NV4_FINDING_NOTE,
+    NV4_FINDING_LEFT_OUT, /* NVFP4, or perhaps so, with no problem */
+} nv4_finding_kind;
 
 typedef struct nv4_finding {
     nv4_finding_kind kind;
     char *text;
     char *layers; /* a name with * for each number */
     size_t count;
+    uint64_t latest; /* the hash of the name counted last */
 } nv4_finding;
 
 typedef struct nv4_findings {

@@ -1,5 +1,7 @@
 #include "model/json_file.h"
 
+#include "cli/text_file.h"
+
 #include <errno.h>
 #include <inttypes.h>
 #include <stdlib.h>
@@ -47,12 +49,6 @@ static size_t count_any(const char *text, size_t length, const char *characters)
 /* `text` ends in NUL. The parser is the lenient one, because Python writes Infinity and NaN into configs. */
 static nvfp4_status parse(const char *path, const char *text, size_t length, json_object **object)
 {
-    if (strncmp(text, "\xFF\xFE", 2) == 0 || strncmp(text, "\xFE\xFF", 2) == 0)
-        return nv4_model_bad("%s: the text is UTF-16; save it as UTF-8", path);
-    if (strncmp(text, "\xEF\xBB\xBF", 3) == 0) {
-        text += 3;
-        length -= 3;
-    }
     if (count_any(text, length, "{") > MAX_OBJECTS || count_any(text, length, "[,") > MAX_VALUES)
         return nv4_model_bad("%s: the JSON is oversized; the limits are %d objects and %d values", path, MAX_OBJECTS,
                              MAX_VALUES);
@@ -60,7 +56,9 @@ static nvfp4_status parse(const char *path, const char *text, size_t length, jso
     json_tokener *tokener = json_tokener_new();
     if (!tokener)
         return nv4_model_no_memory();
+    errno = 0;
     json_object *parsed = json_tokener_parse_ex(tokener, text, (int)length + 1);
+    bool lacks_memory = errno == ENOMEM; /* json-c calls that a syntax error */
     enum json_tokener_error error = json_tokener_get_error(tokener);
     size_t end = json_tokener_get_parse_end(tokener);
     json_tokener_free(tokener);
@@ -75,6 +73,8 @@ static nvfp4_status parse(const char *path, const char *text, size_t length, jso
         fault = "more text follows the object";
     if (fault) {
         json_object_put(parsed);
+        if (lacks_memory)
+            return nv4_model_no_memory();
         return nv4_model_bad("%s: bad JSON at line %zu (byte %zu): %s", path, count_any(text, end, "\n") + 1, end,
                              fault);
     }
@@ -87,13 +87,15 @@ nvfp4_status nv4_model_file_json(const nv4_model_file *file, int64_t length, jso
     if (length > NV4_MAX_JSON_BYTES)
         return nv4_model_bad("%s: oversized, at %" PRId64 " bytes; the limit is %" PRId64, file->path, length,
                              NV4_MAX_JSON_BYTES);
-    char *text = calloc((size_t)length + 1, 1);
-    if (!text)
+    nv4_text text = {.data = calloc((size_t)length + 1, 1), .length = (size_t)length, .capacity = (size_t)length + 1};
+    if (!text.data)
         return nv4_model_no_memory();
-    nvfp4_status status = fread(text, 1, (size_t)length, file->stream) == (size_t)length
-                              ? parse(file->path, text, (size_t)length, object)
+    nvfp4_status status = fread(text.data, 1, text.length, file->stream) == text.length
+                              ? nv4_text_decode(&text)
                               : nv4_fail(NVFP4_ERROR_IO, "%s: could not read %" PRId64 " bytes", file->path, length);
-    free(text);
+    if (status == NVFP4_OK)
+        status = parse(file->path, text.data ? text.data : "", text.length, object);
+    nv4_text_free(&text);
     return status;
 }
 

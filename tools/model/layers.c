@@ -1,31 +1,11 @@
 #include "model/layers.h"
 
 #include "base/arith.h"
+#include "model/vocabulary.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
-
-/* The last part of a layer's name, between spaces. */
-static const char *const role_names[NV4_ROLE_COUNT] = {
-    [NV4_ROLE_WHOLE] = " q_a_proj kv_a_proj_with_mqa fc1_latent_proj fc2_latent_proj gate router shared_expert_gate ",
-    [NV4_ROLE_QUERY] = " q_proj q_b_proj kv_b_proj wq ",
-    [NV4_ROLE_KEY] = " k_proj wk ",
-    [NV4_ROLE_VALUE] = " v_proj wv ",
-    [NV4_ROLE_QKV] = " qkv_proj query_key_value ",
-    [NV4_ROLE_GATE] = " gate_proj w1 ",
-    [NV4_ROLE_UP] = " up_proj w3 fc1 dense_h_to_4h ",
-    [NV4_ROLE_GATE_UP] = " gate_up_proj w13 ",
-    [NV4_ROLE_DOWN] = " down_proj w2 fc2 dense_4h_to_h o_proj out_proj wo dense ",
-    [NV4_ROLE_MAMBA_IN] = " in_proj ",
-    [NV4_ROLE_VOCABULARY] = " lm_head ",
-    [NV4_ROLE_SPLIT_ROWS] = " in_proj_qkvz in_proj_qkv in_proj_z in_proj_ba in_proj_a in_proj_b ",
-};
-
-/* Parts that the language model's heads and activation do not describe. */
-static const char *const side_modules[] = {"vision", "visual", "audio", "projector", ".indexer."};
-
-static const char *const refused_tensors[] = {"pre_quant_scale", "svdquant_lora_", "weight_g_idx"};
 
 static bool ends_with(const char *text, const char *end)
 {
@@ -45,12 +25,13 @@ static bool is_weight(const nv4_tensor *tensor)
     for (int i = 0; i < NV4_COUNT(companions); i++)
         if (ends_with(tensor->name, companions[i]))
             return false;
-    return tensor->rank >= 2;
+    return tensor->rank >= 2 && !nv4_is_one_of("harmless_tensors", tensor->name);
 }
 
 static size_t stem_length(const char *name)
 {
-    static const char *const ends[] = {".weight", "_weight", ".weight_packed", "_weight_packed", ".qweight", "_blocks"};
+    static const char *const ends[] = {".weight", "_weight",  ".weight_packed", "_weight_packed",
+                                       "_packed", ".qweight", "_blocks"};
     for (int i = 0; i < NV4_COUNT(ends); i++)
         if (ends_with(name, ends[i]))
             return strlen(name) - strlen(ends[i]);
@@ -60,23 +41,30 @@ static size_t stem_length(const char *name)
 /* A module's tensors follow its name after a dot, and a bare parameter's after an underscore. */
 static const nv4_tensor *companion(const nv4_tensors *tensors, const nv4_layer *layer, const char *name)
 {
-    char suffix[32];
-    snprintf(suffix, sizeof suffix, ".%s", name);
-    const nv4_tensor *found = nv4_tensors_find(tensors, layer->name, suffix);
-    suffix[0] = '_';
-    return found ? found : nv4_tensors_find(tensors, layer->name, suffix);
+    static const char *const joints[] = {".weight_", "_weight_", "_", "."};
+    bool is_bias = strcmp(name, "bias") == 0;
+    for (int i = is_bias ? 2 : 0; i < NV4_COUNT(joints) - !is_bias; i++) {
+        char suffix[32];
+        snprintf(suffix, sizeof suffix, "%s%s", joints[i], name);
+        const nv4_tensor *found = nv4_tensors_find(tensors, layer->name, suffix);
+        if (found)
+            return found;
+    }
+    return NULL;
 }
 
 static const char *other_format(const nv4_tensor *values, const nv4_tensor *scales, bool has_global_scale)
 {
+    if (has_global_scale || (has_type(values, "U8") && scales && has_type(scales, "F8_E4M3")))
+        return NULL;
+    if (has_type(values, "BF16") || has_type(values, "F16") || has_type(values, "F32"))
+        return "not quantised";
     if (ends_with(values->name, ".qweight"))
         return "GPTQ or AWQ";
     if (strncmp(values->dtype, "F8", 2) == 0)
         return "FP8";
     if (!has_type(values, "U8"))
         return "another format";
-    if (has_global_scale || (scales && has_type(scales, "F8_E4M3")))
-        return NULL;
     if (ends_with(values->name, "_blocks") || (scales && (has_type(scales, "U8") || has_type(scales, "F8_E8M0"))))
         return "MXFP4";
     return "another format";
@@ -85,6 +73,9 @@ static const char *other_format(const nv4_tensor *values, const nv4_tensor *scal
 static nvfp4_status read_sizes(nv4_layer *layer, const nv4_tensor *scales)
 {
     const nv4_tensor *values = layer->values;
+    if (!has_type(values, "U8"))
+        return nv4_model_bad("%s: %s has %s values and a global scale, so it is not packed NVFP4", values->path,
+                             values->name, values->dtype);
     if (values->rank > 3 || scales->rank != values->rank || (values->rank == 3 && scales->shape[0] != values->shape[0]))
         return nv4_model_bad("%s: %s and its scales must both be one matrix, or equal stacks of matrices", values->path,
                              values->name);
@@ -105,60 +96,88 @@ static nvfp4_status read_sizes(nv4_layer *layer, const nv4_tensor *scales)
     return NVFP4_OK;
 }
 
-static nv4_role role_of(const char *name, const char *leaf)
+static nvfp4_status check_global_scale(const nv4_layer *layer, const nv4_tensor *scale)
 {
-    for (int i = 0; i < NV4_COUNT(side_modules); i++)
-        if (strstr(name, side_modules[i]))
-            return NV4_ROLE_WHOLE;
-    char word[NV4_MAX_TENSOR_NAME + 3];
-    snprintf(word, sizeof word, " %s ", leaf);
-    for (int role = NV4_ROLE_WHOLE; role < NV4_ROLE_COUNT; role++)
-        if (strstr(role_names[role], word))
-            return (nv4_role)role;
-    return NV4_ROLE_UNKNOWN;
+    double count = scale->rank <= NV4_KEPT_DIMENSIONS;
+    for (size_t i = 0; i < scale->rank && i < NV4_KEPT_DIMENSIONS; i++)
+        count *= (double)scale->shape[i];
+    double each = count / (double)(layer->values->rank == 3 ? layer->experts : 1);
+    bool is_pair = each == 2 && layer->role == NV4_ROLE_GATE_UP && scale->shape[scale->rank - 1] == 2;
+    bool is_float = scale->dtype[0] == 'B' ? has_type(scale, "BF16") : scale->dtype[0] == 'F' && scale->dtype[1] != '8';
+    if (is_float && (count == 1 || each == 1 || is_pair || each == (double)layer->rows))
+        return NVFP4_OK;
+    return nv4_model_bad("%s: %s has %g of %s; it must be one float for the tensor, for each matrix, or for each gate "
+                         "and up",
+                         scale->path, scale->name, count, scale->dtype);
 }
 
-static void read_name(nv4_layer *layer)
+/* Anything else under a quantised layer's name may change what it computes. A router has tensors of its own. */
+static nvfp4_status check_side_tensors(const nv4_tensors *tensors, const nv4_layer *layer, const nv4_tensor *scales,
+                                       const nv4_tensor *global_scale)
 {
-    static const char marker[] = ".experts.";
-    const char *dot = strrchr(layer->name, '.');
-    layer->role = role_of(layer->name, dot ? dot + 1 : layer->name);
-    layer->group_length = dot ? (size_t)(dot - layer->name) : 0;
-
-    const char *experts = strstr(layer->name, marker);
-    if (!experts)
-        return;
-    const char *number = experts + strlen(marker);
-    size_t digits = strspn(number, "0123456789");
-    if (digits >= 1 && digits <= 9 && number[digits] == '.') {
-        layer->experts = strtol(number, NULL, 10) + 1;
-        layer->group_length = (size_t)(number - 1 - layer->name);
+    size_t length = strlen(layer->name);
+    bool is_bare = layer->values->name[length] != '.';
+    const nv4_tensor *bias = companion(tensors, layer, "bias"), *end = tensors->items + tensors->count;
+    for (const nv4_tensor *one = nv4_tensors_from(tensors, layer->name);
+         one < end && strncmp(one->name, layer->name, length) == 0; one++) {
+        const char *rest = one->name + length;
+        bool is_own = *rest == '.' || (is_bare && *rest == '_' && !strchr(rest, '.'));
+        bool is_known = one == layer->values || one == scales || one == global_scale || one == bias ||
+                        (!global_scale && (strcmp(rest, ".scale") == 0 || ends_with(rest, "_scale_inv")));
+        if (is_own && !is_known && layer->role != NV4_ROLE_ROUTER && !nv4_is_one_of("harmless_tensors", one->name))
+            return nv4_refuse_unknown(one->path, "the tensor %s", one->name);
     }
+    return NVFP4_OK;
 }
 
 static nvfp4_status read_layer(const nv4_tensors *tensors, const nv4_tensor *values, nv4_layer *layer)
 {
-    *layer = (nv4_layer){.name = strndup(values->name, stem_length(values->name)), .values = values};
-    if (!layer->name)
+    char *name = strndup(values->name, stem_length(values->name));
+    if (!name)
         return nv4_model_no_memory();
-    read_name(layer);
-    layer->quantised = !has_type(values, "BF16") && !has_type(values, "F16") && !has_type(values, "F32");
-    if (!layer->quantised) {
-        layer->other_format = "not quantised";
-        return NVFP4_OK;
-    }
+    nv4_meaning meaning = nv4_meaning_of(name);
+    *layer = (nv4_layer){.name = name,
+                         .values = values,
+                         .role = meaning.role,
+                         .group_length = meaning.group_length,
+                         .experts = meaning.expert,
+                         .is_beside = meaning.is_beside};
 
-    const nv4_tensor *scales = companion(tensors, layer, "weight_scale");
-    bool has_global_scale =
-        companion(tensors, layer, "weight_scale_2") || companion(tensors, layer, "weight_global_scale");
-    layer->other_format = other_format(values, scales, has_global_scale);
-    if (layer->other_format)
-        return NVFP4_OK;
-    if (!scales || !has_global_scale)
+    const nv4_tensor *scales = companion(tensors, layer, "scale"), *global_scale = companion(tensors, layer, "scale_2");
+    global_scale = global_scale ? global_scale : companion(tensors, layer, "global_scale");
+    layer->other_format = other_format(values, scales, global_scale);
+    layer->quantised = !layer->other_format || strcmp(layer->other_format, "not quantised") != 0;
+    if (layer->other_format) {
+        layer->may_be_nvfp4 = has_type(values, "U8") && strcmp(layer->other_format, "MXFP4") != 0;
+        return strcmp(layer->other_format, "FP8") == 0 ? check_side_tensors(tensors, layer, scales, NULL) : NVFP4_OK;
+    }
+    if (!scales || !global_scale)
         return nv4_model_bad("%s: %s has no %s; is a shard missing?", values->path, layer->name,
                              scales ? "weight_scale_2 or weight_global_scale" : "weight_scale");
     layer->has_bias = companion(tensors, layer, "bias") != NULL;
-    return read_sizes(layer, scales);
+    NV4_TRY(read_sizes(layer, scales));
+    NV4_TRY(check_global_scale(layer, global_scale));
+    return check_side_tensors(tensors, layer, scales, global_scale);
+}
+
+static nvfp4_status require_weight_for(const nv4_tensors *tensors, const nv4_tensor *tensor)
+{
+    static const char *const ends[] = {"weight_scale_2", "weight_global_scale"};
+    static const char *const spellings[] = {".weight", ".weight_packed", "_weight", "_weight_packed", "_packed", ""};
+    for (int i = 0; i < NV4_COUNT(ends); i++) {
+        if (!ends_with(tensor->name, ends[i]) || strlen(tensor->name) == strlen(ends[i]))
+            continue;
+        char stem[NV4_MAX_TENSOR_NAME + 1];
+        snprintf(stem, sizeof stem, "%.*s", (int)(strlen(tensor->name) - strlen(ends[i]) - 1), tensor->name);
+        for (int j = 0; j < NV4_COUNT(spellings); j++) {
+            const nv4_tensor *values = nv4_tensors_find(tensors, stem, spellings[j]);
+            if (values && is_weight(values))
+                return NVFP4_OK;
+        }
+        return nv4_model_bad("%s: %s has a global scale, but lacks its weight; is a shard missing?", tensor->path,
+                             stem);
+    }
+    return NVFP4_OK;
 }
 
 static int compare_groups(const nv4_layer *a, const nv4_layer *b)
@@ -204,12 +223,15 @@ nvfp4_status nv4_layers_find(const nv4_tensors *tensors, nv4_layers *layers)
         return nv4_model_no_memory();
     for (size_t i = 0; i < tensors->count; i++) {
         const nv4_tensor *tensor = &tensors->items[i];
-        for (int j = 0; j < NV4_COUNT(refused_tensors); j++)
-            if (strstr(tensor->name, refused_tensors[j]))
-                return nv4_fail(NVFP4_ERROR_UNSUPPORTED,
-                                "%s: it holds %s, so a plain product with these weights would be wrong; use a "
-                                "checkpoint quantised without AWQ, SVDQuant or reordering",
-                                tensor->path, tensor->name);
+        if (nv4_is_one_of("refused_tensors", tensor->name))
+            return nv4_fail(NVFP4_ERROR_UNSUPPORTED,
+                            "%s: it holds %s, so a plain product with these weights would be wrong; use a "
+                            "checkpoint quantised without AWQ, SVDQuant, rotations or reordering",
+                            tensor->path, tensor->name);
+    }
+    for (size_t i = 0; i < tensors->count; i++) {
+        const nv4_tensor *tensor = &tensors->items[i];
+        NV4_TRY(require_weight_for(tensors, tensor));
         if (is_weight(tensor))
             NV4_TRY(read_layer(tensors, tensor, &layers->items[layers->count++]));
     }

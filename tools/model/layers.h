@@ -2,31 +2,16 @@
 #ifndef NV4_MODEL_LAYERS_H
 #define NV4_MODEL_LAYERS_H
 
+#include "model/names.h"
 #include "model/tensors.h"
-
-typedef enum nv4_role {
-    NV4_ROLE_UNKNOWN,
-    NV4_ROLE_WHOLE, /* every rank holds all of it */
-    NV4_ROLE_QUERY,
-    NV4_ROLE_KEY,
-    NV4_ROLE_VALUE,
-    NV4_ROLE_QKV, /* stored fused */
-    NV4_ROLE_GATE,
-    NV4_ROLE_UP,
-    NV4_ROLE_GATE_UP, /* stored fused */
-    NV4_ROLE_DOWN,    /* output projections too: all that is split along K */
-    NV4_ROLE_MAMBA_IN,
-    NV4_ROLE_VOCABULARY,
-    NV4_ROLE_SPLIT_ROWS, /* any other that is split along N */
-    NV4_ROLE_COUNT
-} nv4_role;
 
 typedef struct nv4_layer {
     char *name;
-    size_t group_length; /* this much of the name is shared by one attention block, MLP or set of experts */
+    size_t group_length;
     const nv4_tensor *values;
     const char *other_format; /* NULL for NVFP4 */
-    bool quantised, has_bias;
+    bool quantised, has_bias, is_beside;
+    bool may_be_nvfp4; /* bytes with no scales that are known */
     nv4_role role;
     int64_t rows, k;
     int64_t experts; /* a stack's size, or a separate expert's number + 1; 0 for a dense layer */

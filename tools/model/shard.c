@@ -1,10 +1,11 @@
 #include "model/shard.h"
 
 #include "base/arith.h"
+#include "format/scales.h"
 
 #include <inttypes.h>
 
-enum { SCALE_BLOCK = 16, VOCABULARY_PADDING = 64, MOST_RANKS_SUGGESTED = 16 };
+enum { MOST_RANKS_SUGGESTED = 16 };
 
 static nvfp4_status divide(const nv4_layer *layer, const char *what, int64_t count, int64_t ranks, int64_t *share)
 {
@@ -38,8 +39,8 @@ static nvfp4_status attention_rows(const nv4_config *config, const nv4_layer *la
     int64_t heads = 0, kv_heads = 0, local_heads = 0, local_kv_heads = 0, size = 0;
     NV4_TRY(nv4_config_get(config, NV4_SETTING_HEADS, 0, layer->name, &heads));
     NV4_TRY(nv4_config_get(config, NV4_SETTING_KV_HEADS, heads, layer->name, &kv_heads));
-    int64_t global_kv_heads = config->settings[NV4_SETTING_GLOBAL_KV_HEADS].value;
-    if (layer->rows == global_kv_heads * config->settings[NV4_SETTING_GLOBAL_HEAD_DIM].value)
+    int64_t global_kv_heads = nv4_config_number(config, NV4_SETTING_GLOBAL_KV_HEADS);
+    if (layer->rows == global_kv_heads * nv4_config_number(config, NV4_SETTING_GLOBAL_HEAD_DIM))
         kv_heads = global_kv_heads;
 
     int64_t queries = layer->role == NV4_ROLE_QUERY || layer->role == NV4_ROLE_QKV;
@@ -56,8 +57,8 @@ static nvfp4_status attention_rows(const nv4_config *config, const nv4_layer *la
 /* Mamba-2's B and C come in groups, which are shared out as KV heads are. */
 static nvfp4_status mamba_rows(const nv4_config *config, const nv4_layer *layer, int64_t ranks, int64_t *rows)
 {
-    int64_t groups = config->settings[NV4_SETTING_MAMBA_GROUPS].value, local_groups = 0;
-    int64_t group_rows = 2 * config->settings[NV4_SETTING_MAMBA_STATE].value;
+    int64_t groups = nv4_config_number(config, NV4_SETTING_MAMBA_GROUPS), local_groups = 0;
+    int64_t group_rows = 2 * nv4_config_number(config, NV4_SETTING_MAMBA_STATE);
     if (groups * group_rows == 0 || groups * group_rows >= layer->rows)
         return divide(layer, "rows", layer->rows, ranks, rows);
     NV4_TRY(divide_or_copy(layer, "groups", groups, ranks, &local_groups));
@@ -68,19 +69,19 @@ static nvfp4_status mamba_rows(const nv4_config *config, const nv4_layer *layer,
 
 static nvfp4_status divide_k(const nv4_layer *layer, int64_t ranks, int64_t *k)
 {
-    if (layer->k % (ranks * SCALE_BLOCK) == 0) {
+    if (layer->k % (ranks * NV4_SCALE_BLOCK) == 0) {
         *k = layer->k / ranks;
         return NVFP4_OK;
     }
     char accepted[4 * MOST_RANKS_SUGGESTED] = "1";
     size_t length = 1;
     for (int64_t other = 2; other <= MOST_RANKS_SUGGESTED; other++)
-        if (layer->k % (other * SCALE_BLOCK) == 0)
+        if (layer->k % (other * NV4_SCALE_BLOCK) == 0)
             length += (size_t)snprintf(accepted + length, sizeof accepted - length, ", %d", (int)other);
     return nv4_model_bad("%s: splitting K = %" PRId64 " of %s %" PRId64 " ways gives %g, which cuts a scale block of "
                          "%d; for this layer --tp may be %s%s",
                          layer->values->path, layer->k, layer->name, ranks, (double)layer->k / (double)ranks,
-                         SCALE_BLOCK, accepted, layer->experts ? ", or keep the experts whole with --ep" : "");
+                         NV4_SCALE_BLOCK, accepted, layer->experts ? ", or keep the experts whole with --ep" : "");
 }
 
 nvfp4_status nv4_shard_layer(const nv4_config *config, const nv4_layer *layer, int64_t ranks, nv4_shard *shard)
@@ -89,7 +90,7 @@ nvfp4_status nv4_shard_layer(const nv4_config *config, const nv4_layer *layer, i
     if (layer->role == NV4_ROLE_GATE_UP && layer->rows % 2 != 0)
         return nv4_model_bad("%s: %s has %" PRId64 " rows; a fused gate and up needs an even number",
                              layer->values->path, layer->name, layer->rows);
-    if (ranks == 1)
+    if (ranks == 1 || layer->is_beside)
         return NVFP4_OK;
     switch (layer->role) {
     case NV4_ROLE_QUERY:
@@ -100,6 +101,10 @@ nvfp4_status nv4_shard_layer(const nv4_config *config, const nv4_layer *layer, i
     case NV4_ROLE_GATE:
     case NV4_ROLE_UP:
     case NV4_ROLE_SPLIT_ROWS:
+    case NV4_ROLE_DELTA_QKV:
+    case NV4_ROLE_DELTA_Z:
+    case NV4_ROLE_DELTA_B:
+    case NV4_ROLE_DELTA_A:
         return divide(layer, "rows", layer->rows, ranks, &shard->rows);
     case NV4_ROLE_GATE_UP:
         NV4_TRY(divide(layer, "rows in each half", layer->rows / 2, ranks, &shard->rows));
@@ -108,8 +113,9 @@ nvfp4_status nv4_shard_layer(const nv4_config *config, const nv4_layer *layer, i
     case NV4_ROLE_MAMBA_IN:
         return mamba_rows(config, layer, ranks, &shard->rows);
     case NV4_ROLE_VOCABULARY:
-        return divide(layer, "rows", layer->rows % ranks ? nv4_round_up(layer->rows, VOCABULARY_PADDING) : layer->rows,
-                      ranks, &shard->rows);
+        return divide(layer, "rows",
+                      layer->rows % ranks ? nv4_round_up(layer->rows, NV4_VOCABULARY_PADDING) : layer->rows, ranks,
+                      &shard->rows);
     case NV4_ROLE_DOWN:
         shard->has_bias = false; /* it is added once, after the all-reduce */
         return divide_k(layer, ranks, &shard->k);

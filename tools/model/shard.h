@@ -5,6 +5,8 @@
 #include "model/config.h"
 #include "model/layers.h"
 
+enum { NV4_VOCABULARY_PADDING = 64 };
+
 typedef struct nv4_shard {
     int64_t rows, k;
     bool has_bias;

@@ -1,5 +1,7 @@
 #include "model/tensors.h"
 
+#include "model/vocabulary.h"
+
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
@@ -46,6 +48,10 @@ static nvfp4_status add_tensor(nv4_tensors *tensors, const char *path, const cha
         if (i < NV4_KEPT_DIMENSIONS)
             tensor.shape[i] = size;
     }
+    if (strcmp(tensor.dtype, "F4") == 0 && tensor.rank >= 1 && tensor.rank <= NV4_KEPT_DIMENSIONS) {
+        strcpy(tensor.dtype, "U8"); /* the same bytes, counted in halves */
+        tensor.shape[tensor.rank - 1] /= 2;
+    }
     tensor.name = strdup(name);
     if (!tensor.name)
         return nv4_model_no_memory();
@@ -77,8 +83,10 @@ static nvfp4_status add_header(nv4_tensors *tensors, const char *file_path, json
     json_object_iter member;
     json_object_object_foreachC(header, member)
     {
-        if (strcmp(member.key, "__metadata__") == 0)
+        if (strcmp(member.key, "__metadata__") == 0) {
+            NV4_TRY(nv4_require_known_metadata(path, member.val));
             continue;
+        }
         NV4_TRY(add_tensor(tensors, path, member.key, member.val));
         if (data_end(member.val) > data_size && !tensors->short_path)
             tensors->short_path = path;
@@ -120,6 +128,19 @@ const nv4_tensor *nv4_tensors_find(const nv4_tensors *tensors, const char *stem,
         return NULL;
     nv4_tensor key = {.name = name};
     return bsearch(&key, tensors->items, tensors->count, sizeof key, compare_names);
+}
+
+const nv4_tensor *nv4_tensors_from(const nv4_tensors *tensors, const char *name)
+{
+    size_t first = 0;
+    for (size_t end = tensors->count; first < end;) {
+        size_t middle = first + (end - first) / 2;
+        if (strcmp(tensors->items[middle].name, name) < 0)
+            first = middle + 1;
+        else
+            end = middle;
+    }
+    return tensors->items + first;
 }
 
 void nv4_tensors_free(nv4_tensors *tensors)

@@ -28,6 +28,8 @@ nvfp4_status nv4_tensors_sort(nv4_tensors *tensors);
 
 /* The tensor named stem + suffix, or NULL. */
 const nv4_tensor *nv4_tensors_find(const nv4_tensors *tensors, const char *stem, const char *suffix);
+/* The first tensor whose name does not sort before this one, or the end. */
+const nv4_tensor *nv4_tensors_from(const nv4_tensors *tensors, const char *name);
 void nv4_tensors_free(nv4_tensors *tensors);
 
 #endif

@@ -38,7 +38,8 @@ static nvfp4_status parse(nv4_settings *s, int argc, char **argv)
         {"--dry-run", NULL, "Only list the problems", .is_set = &s->dry_run},
         {"--self-test", NULL, "Check every family on this GPU, and print a report", .is_set = &s->self_test},
         {.help = "Problems from a checkpoint:"},
-        {"--model", "DIR", "Every NVFP4 layer of the safetensors files in DIR", .text = &s->model},
+        {"--model", "DIR", "Every NVFP4 layer of the safetensors files in DIR, or of one such file", .text = &s->model},
+        {"--engine", "NAME", "Only what transformers or vllm plans. Default: both", .text = &s->engine},
         {"--tp", "N", "Ranks of tensor parallelism. Default: 1", .count = &s->tp},
         {"--ep", "N", "Ranks of expert parallelism. Default: 1", .count = &s->ep},
         {"--max-tokens", "N", "The most tokens in one call. Default: 4096", .count = &s->max_tokens},
@@ -78,6 +79,7 @@ static nvfp4_status check_combinations(const nv4_settings *s)
         {(s->max_size || s->max_age) && !s->prune, "--max-size and --max-age need --prune"},
         {(s->tp != UNSET || s->ep != UNSET || s->max_tokens != UNSET) && !s->model,
          "--tp, --ep and --max-tokens need --model DIR"},
+        {s->engine && !s->model, "--engine needs --model DIR"},
         {shared->json && (s->emit_ptx || s->self_test || (maintains_cache(s) && !s->list)),
          "--json goes with tuning, --arch, --dry-run and --list only"},
         {shared->arch && (s->self_test || s->exhaustive),
@@ -93,7 +95,8 @@ static nvfp4_status check_combinations(const nv4_settings *s)
 static nvfp4_status add_model(nv4_settings *s)
 {
     nv4_model_options options = {s->tp == UNSET ? 1 : s->tp, s->ep == UNSET ? 1 : s->ep,
-                                 s->max_tokens == UNSET ? NV4_MODEL_DEFAULT_MAX_TOKENS : s->max_tokens};
+                                 s->max_tokens == UNSET ? NV4_MODEL_DEFAULT_MAX_TOKENS : s->max_tokens, NV4_ANY_ENGINE};
+    NV4_TRY(nv4_engine_parse(s->engine, &options.engine));
     nv4_model model;
     NV4_TRY(nv4_model_read(s->model, &options, &model));
     if (model.report.data)

@@ -10,7 +10,7 @@ typedef struct nv4_settings {
     const char *trials;
     bool exhaustive, force, dry_run, emit_ptx, self_test;
 
-    const char *model;
+    const char *model, *engine;
     int64_t tp, ep, max_tokens;
 
     bool list, verify, prune, export;
