@@ -224,8 +224,6 @@ nvfp4_status nv4_launch_call(const nvfp4_plan *plan, const nv4_call *call, size_
         return nv4_refuse("workspace_size is %zu; this plan needs at least %zu bytes for this run, and %zu for any "
                           "(nvfp4_plan_workspace_size)",
                           workspace_size, bucket->workspace_bytes, plan->workspace_bytes);
-    if (call->counters)
-        return nv4_fail(NVFP4_ERROR_UNSUPPORTED, "no kernel takes counters of their own");
     if (bucket->workspace_bytes > 0) {
         NV4_TRY(check_pointer(&plan->problem, &workspace, call->workspace));
         NV4_TRY(check_pointer(&plan->problem, &counters, nv4_counters_in(call)));

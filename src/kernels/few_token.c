@@ -11,7 +11,7 @@ static const nv4_knob knobs[] = {
     NV4_KNOB("k_warps", 1, 2, 4, 8, 16),
     NV4_KNOB("depth", 1, 2, 4),
     NV4_KNOB("stages", 2, 3, 4, 6),
-    NV4_KNOB("split", 0, 1, 2),
+    NV4_KNOB("split", 0, 1, 2, 4),
 };
 
 static nv4_tiling tiling_of(const nvfp4_problem *problem, const int *knob)

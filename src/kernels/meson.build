@@ -11,6 +11,7 @@ library_sources += files(
   'one_token.c',
   'pin.c',
   'product/cost.c',
+  'product/division.c',
   'product/launch.c',
   'product/operands.c',
   'product/pipeline.c',

@@ -110,3 +110,16 @@ nvfp4_status nv4_target_restrict(nv4_target *target, const char *features)
     target->features = (int)nv4_min(found->arch, target->features);
     return NVFP4_OK;
 }
+
+int nv4_resident_clusters(const nv4_target *target, int size, int blocks_per_sm)
+{
+    /* SMs come in pairs, and a cluster must lie within one group of at most 18. Most cards have 7 groups
+     * of at least 16 for every 132. */
+    enum { LARGEST_GROUP = 18, USUAL_GROUP = 16 };
+    int known = target->resident_clusters[blocks_per_sm - 1][size];
+    if (known)
+        return known;
+    if (size <= 2 || target->sm_count < LARGEST_GROUP)
+        return (int)nv4_max(target->sm_count * blocks_per_sm / size, 1);
+    return target->sm_count / LARGEST_GROUP * (USUAL_GROUP * blocks_per_sm / size);
+}

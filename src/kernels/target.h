@@ -5,6 +5,8 @@
 #include <nvfp4.h>
 #include <stdbool.h>
 
+enum { NV4_MAX_CLUSTER = 8, NV4_MAX_BLOCKS_PER_SM = 2 };
+
 typedef struct nv4_target {
     char name[12];    /* what the compiler is asked for: "sm_90a" */
     int arch;         /* 90 */
@@ -18,7 +20,12 @@ typedef struct nv4_target {
     int sm_count;
     double bytes_per_us, flops_per_us_per_sm; /* for the cost model */
     bool lacks_nvrtc;                         /* set when only nvJitLink may be used, which rules out some variants */
+    /* By blocks on an SM less 1, and by size. 0 unless the card was asked; see nv4_resident_clusters. */
+    short resident_clusters[NV4_MAX_BLOCKS_PER_SM][NV4_MAX_CLUSTER + 1];
 } nv4_target;
+
+/* How many clusters run at once. Cards of one model differ, so a target that was not asked says the least. */
+int nv4_resident_clusters(const nv4_target *target, int size, int blocks_per_sm);
 
 /* The named targets, in rising order. NULL past the last. */
 const char *nv4_target_name(int index);

@@ -6,12 +6,12 @@ enum { TILE, TOKENS, ROW_BLOCKS, K_WARPS, DEPTH, STAGES, SPLIT, TEAM, STAGED };
 
 static const nv4_knob knobs[] = {
     NV4_KNOB("tile", 64, 128, 192, 256, 384),
-    NV4_KNOB("tokens", 16, 32, 64, 96, 128, 192, 256),
+    NV4_KNOB("tokens", 16, 32, 64, 96, 128, 160, 192, 256),
     NV4_KNOB("row_blocks", 1, 2),
     NV4_KNOB("k_warps", 1, 2),
     NV4_KNOB("depth", 1, 2),
     NV4_KNOB("stages", 3, 4, 5, 6),
-    NV4_KNOB("split", 0, 1, 2, 3, 4),
+    NV4_KNOB("split", 0, 1, 2, 3, 4, 6, 8),
     NV4_KNOB("team", 1, 2),
     NV4_KNOB("staged", 0, 1),
 };

@@ -1,15 +1,48 @@
-/* Where a range of token counts is cut. */
+#include "problem/buckets.h"
+
 #include "base/arith.h"
-#include "problem/problem.h"
+
+/* Each list ends with 0. Records are stored by edge, so none may ever be taken out. */
+static const int64_t *edges_of(const nvfp4_problem *problem)
+{
+    /* Experts choose a width for each of their groups, and always fill the GPU. A dense product's best
+     * tiling changes each time that its tiles fill another wave. */
+    static const int64_t dense[] = {1,   8,   16,  32,  48,  64,   96,   128,  160,  192, 256,
+                                    320, 384, 512, 640, 768, 1024, 1536, 2048, 4096, 0};
+    static const int64_t layer[] = {1, 4, 8, 16, 32, 64, 128, 256, 512, 1024, 2048, 4096, 0};
+    static const int64_t experts[] = {1, 8, 16, 32, 64, 128, 256, 512, 1024, 2048, 0};
+    static const int64_t none[] = {0};
+    if (problem->op == NV4_OP_QUANTIZE || problem->op == NV4_OP_GROUPED)
+        return none;
+    return problem->op == NV4_OP_MOE ? layer : problem->experts ? experts : dense;
+}
 
 int nv4_problem_buckets(const nvfp4_problem *problem, int64_t tokens[NV4_MAX_BUCKETS])
 {
-    static const int64_t steps[] = {1, 4, 8, 16, 32, 64, 128, 256, 512, 1024, 2048};
     int count = 0;
-    for (int i = 0; i < NV4_COUNT(steps) && problem->op != NV4_OP_QUANTIZE; i++)
-        if (steps[i] >= problem->min_tokens && steps[i] < problem->tokens &&
-            (steps[i] != 4 || problem->op == NV4_OP_MOE))
-            tokens[count++] = steps[i];
+    for (const int64_t *edge = edges_of(problem); *edge; edge++)
+        if (*edge >= problem->min_tokens && *edge < problem->tokens)
+            tokens[count++] = *edge;
     tokens[count++] = problem->tokens;
+    return count;
+}
+
+nv4_counts nv4_bucket_around(const nvfp4_problem *problem)
+{
+    int64_t least = 1;
+    const int64_t *edge = edges_of(problem);
+    for (; *edge && *edge < problem->tokens; edge++)
+        least = *edge + 1;
+    return (nv4_counts){least, *edge ? *edge : NV4_MAX_TOKENS};
+}
+
+int nv4_judged_counts(nv4_counts served, int64_t counts[NV4_MAX_JUDGED_COUNTS])
+{
+    int count = 0;
+    counts[count++] = served.most;
+    if (served.most - served.least >= 16)
+        counts[count++] = (served.least + served.most) / 2 + served.most / 64 + 3;
+    if (served.least < served.most)
+        counts[count++] = served.least;
     return count;
 }

@@ -108,7 +108,7 @@ void nv4_problem_part(const nvfp4_problem *problem, int index, nvfp4_problem *pa
 /* A range is served by a few exact problems, each run with any number of tokens up to its own.
  * Writes their token counts in rising order, and returns how many: 1 for an exact problem, even one
  * of 0 tokens. */
-enum { NV4_MAX_BUCKETS = 16 };
+enum { NV4_MAX_BUCKETS = 24 };
 int nv4_problem_buckets(const nvfp4_problem *problem, int64_t tokens[NV4_MAX_BUCKETS]);
 void nv4_problem_with_tokens(const nvfp4_problem *problem, int64_t tokens, nvfp4_problem *exact);
 

@@ -284,8 +284,9 @@ static void has_buckets(const char *text, const char *expected)
 
 Test(problem, buckets)
 {
-    has_buckets("gemm:m=1..9000,n=1,k=16", "1 8 16 32 64 128 256 512 1024 2048 9000");
-    has_buckets("gemm:m=9..64,n=1,k=16", "16 32 64");
+    has_buckets("gemm:m=1..9000,n=1,k=16",
+                "1 8 16 32 48 64 96 128 160 192 256 320 384 512 640 768 1024 1536 2048 4096 9000");
+    has_buckets("gemm:m=9..64,n=1,k=16", "16 32 48 64");
     has_buckets("gemm:m=100,n=1,k=16", "100");
     has_buckets("gemm:m=0,n=1,k=16", "0");
     has_buckets("moe:tokens=1..10,hidden=16,inter=16,experts=1,topk=1", "1 4 8 10");

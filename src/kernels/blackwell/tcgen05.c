@@ -26,7 +26,6 @@ static const nv4_knob knobs[] = {
 /* A stage ends with its arranged scales. After the stages come the sums' turn, and all the barriers. */
 static void reshape(const nv4_tiling *tiling, nv4_geometry *geometry)
 {
-    geometry->width_step = geometry->narrowest = tiling->tokens;
     geometry->stage_bytes = (int)nv4_round_up(geometry->stage_bytes + ATOMS_BYTES, SWIZZLE_PERIOD);
     int barrier_bytes = geometry->shared_bytes - geometry->barriers_at;
     geometry->reduce_at = tiling->stages * geometry->stage_bytes;
@@ -48,6 +47,7 @@ static nv4_tiling tiling_of(const int *knob)
         .stages = knob[STAGES],
         .split = knob[SPLIT],
         .fixed_depth = true,
+        .fixed_width = true,
         .reshape = reshape,
     };
 }
@@ -150,7 +150,8 @@ static nvfp4_status encode_group(const map_adder *adder, const nv4_product_param
     const nvfp4_problem *problem = &adder->recipe->problem;
     const nv4_phase *step = &nv4_pipeline_of(adder->recipe)->steps[0];
     const nv4_product_group *group = &params->groups[index];
-    matrix input = {group->input, group->entry.tokens, group->k, problem->batches, {0}, step->geometry.input_rows};
+    int box_rows = (int)nv4_min(group->entry.tokens, step->geometry.tokens);
+    matrix input = {group->input, group->entry.tokens, group->k, problem->batches, {0}, box_rows};
     matrix weights = {group->weights,          group->rows, group->k, nv4_max(problem->batches, problem->experts), {0},
                       step->geometry.tile_rows};
     if (step->product.schedule != NV4_LIST) {

@@ -1,5 +1,6 @@
 /* The cost model of the tensor-core families. docs/kernels.md says how its coefficients are fitted. */
 #include "kernels/coefficients.h"
+#include "kernels/product/division.h"
 #include "kernels/product/pipeline.h"
 
 #include <math.h>
@@ -25,11 +26,14 @@ static work work_of(const nvfp4_problem *problem, const nv4_target *target, cons
         one.tokens = (int32_t)ceil((double)product->max_tokens / copies + 0.5 * sqrt(mean));
     }
     work all = {0};
+    bool ragged = nv4_is_ragged(product);
+    if (!ragged)
+        all.division = nv4_divide_dense(product, tiling, geometry, target, product->max_tokens, product->batches);
     double line = 0;
     for (int i = 0; i < nv4_max(problem->group_count, 1); i++) {
         nv4_group_shape group = groups[i];
         group.tokens = (int32_t)nv4_max(group.tokens, 1);
-        nv4_bands bands = nv4_cut_into_bands(tiling, geometry, group.tokens);
+        nv4_bands bands = ragged ? nv4_cut_into_bands(geometry, group.tokens) : all.division.bands;
         double tiles = copies * (double)(bands.count * nv4_ceil_div(group.rows, geometry->team_rows));
         double steps = tiles * (double)nv4_steps(geometry, group.k);
         all.tiles += tiles;
@@ -41,9 +45,8 @@ static work work_of(const nvfp4_problem *problem, const nv4_target *target, cons
         line += copies * (double)nv4_group_length(tiling, geometry, group, bands);
     }
     all.width /= all.steps;
-    bool ragged = product->schedule == NV4_LIST || product->schedule == NV4_SORTED;
-    all.division = ragged ? nv4_divide_ragged(product, tiling, geometry, target, (int64_t)ceil(line))
-                          : nv4_divide_dense(product, tiling, geometry, target, product->max_tokens, product->batches);
+    if (ragged)
+        all.division = nv4_divide_ragged(product, tiling, geometry, target, (int64_t)ceil(line));
     all.shared_tiles = all.tiles - (double)all.division.whole_tiles;
     return all;
 }
@@ -58,8 +61,7 @@ static double compute_us(const nv4_target *target, const nv4_tiling *tiling, con
         decode_us *= product->staged ? nv4_fit->spread_decode : nv4_fit->natural_decode;
         double issue_us = decode_us * (1 + nv4_fit->stage_turnover / (tiling->depth * tiling->row_blocks)) +
                           nv4_fit->issue_share * tensor_us;
-        issue_us *=
-            1 + (geometry->narrowest < tiling->tokens ? nv4_fit->drained_idle : nv4_fit->wgmma_idle) * 4 / warps_on_sm;
+        issue_us *= 1 + (geometry->drains ? nv4_fit->drained_idle : nv4_fit->wgmma_idle) * 4 / warps_on_sm;
         return nv4_soft_max(tensor_us, issue_us, nv4_fit->sharpness) + nv4_fit->decode_power * decode_us;
     }
     if (target->arch >= 90)
@@ -102,8 +104,9 @@ typedef struct spread {
 static spread spread_of(const nv4_target *target, const nv4_tiling *tiling, const nv4_geometry *geometry,
                         const work *all)
 {
-    /* Clusters of more than two leave some SMs of each GPC unused. */
-    double teams = (double)target->sm_count / geometry->team, sms = teams * (geometry->cluster > 2 ? 0.91 : 1);
+    double teams = (double)target->sm_count / geometry->team;
+    double sms = nv4_resident_clusters(target, geometry->cluster * geometry->team, geometry->blocks_per_sm) *
+                 geometry->cluster / (double)geometry->blocks_per_sm;
     double blocks = (double)all->division.blocks, blocks_per_sm = ceil(blocks / sms);
     double tile_steps = all->steps / all->tiles;
     spread on_sm = {.together = fmin(blocks_per_sm, geometry->blocks_per_sm), .pieces = 1};

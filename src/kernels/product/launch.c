@@ -30,9 +30,9 @@ static int order_groups(const nv4_recipe *recipe, const nv4_phase *step, const n
         if (tokens == 0)
             continue;
         nv4_group_shape shape = recipe->problem.groups[i];
-        nv4_bands bands = nv4_cut_into_bands(tiling, &step->geometry, tokens);
+        nv4_bands bands = nv4_cut_into_bands(&step->geometry, tokens);
         placed_group group = {i, first_token, (uint32_t)nv4_group_length(tiling, &step->geometry, shape, bands),
-                              (int64_t)bands.step_cost * shape.k};
+                              (int64_t)nv4_step_cost(&step->geometry, bands.width) * shape.k};
         first_token += (uint32_t)tokens;
         int at = count++;
         for (; at > 0 && order[at - 1].tile_cost < group.tile_cost; at--) /* qsort may allocate */
@@ -136,6 +136,7 @@ static nv4_division divide(const nv4_recipe *recipe, const nv4_phase *step, cons
 static nvfp4_status encode_input(const nv4_phase *step, const void *base, const nv4_operand *input, int64_t tokens,
                                  const nv4_launcher *launcher, nv4_product_params *params)
 {
+    int64_t box_rows = nv4_is_ragged(&step->product) ? step->geometry.width_step : nv4_min(params->band_width, tokens);
     int64_t k = step->product.staged ? step->staged_pitch / NV4_HALF_BYTES : step->product.k;
     bool batched = input->strides.batch != 0;
     nv4_tensor_view view = {
@@ -144,7 +145,7 @@ static nvfp4_status encode_input(const nv4_phase *step, const void *base, const 
         .rank = 3,
         .sizes = {(uint64_t)k, (uint64_t)tokens, batched ? (uint64_t)step->product.batches : 1},
         .strides = {(uint64_t)input->strides.row, (uint64_t)(batched ? input->strides.batch : input->strides.row)},
-        .box = {TMA_SLAB, (uint32_t)step->geometry.width_step, 1},
+        .box = {TMA_SLAB, (uint32_t)box_rows, 1},
         .swizzle_bytes = TMA_SLAB * NV4_HALF_BYTES,
     };
     return launcher->encode(launcher, &view, &params->input_map);
@@ -168,12 +169,17 @@ nvfp4_status nv4_launch_product(const nv4_recipe *recipe, const nv4_phase *step,
     params.input_scale_batch_stride = operands.input.scale_strides.batch;
     params.output_batch_stride = operands.output.strides.batch;
     params.workspace = call->workspace;
-    if (pipeline->tiling.wgmma)
-        NV4_TRY(encode_input(step, input_pointer(pipeline, step, call), &operands.input, tokens, launcher, &params));
+    params.counters = nv4_counters_in(call);
 
     nv4_division division = divide(recipe, step, call, tokens, &params);
     params.whole_tiles = (uint32_t)division.whole_tiles;
     params.line_length = (uint32_t)division.line_length;
     params.quota = (uint32_t)division.quota;
+    params.sharers = (uint32_t)division.sharers;
+    params.band_count = (uint32_t)division.bands.count;
+    params.band_width = (uint32_t)division.bands.width;
+    params.input_tokens = (uint32_t)tokens;
+    if (pipeline->tiling.wgmma)
+        NV4_TRY(encode_input(step, input_pointer(pipeline, step, call), &operands.input, tokens, launcher, &params));
     return nv4_launch_in_order(recipe, launcher, step->kernel, division.blocks * step->geometry.team, 1, &params);
 }

@@ -3,7 +3,7 @@
 #ifndef NV4_KERNELS_PRODUCT_LAUNCHES_H
 #define NV4_KERNELS_PRODUCT_LAUNCHES_H
 
-#include "kernels/product/tiling.h"
+#include "kernels/product/division.h"
 
 /* An entry of the table of groups, and the start of a list's group. */
 typedef struct nv4_table_entry {

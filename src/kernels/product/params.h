@@ -20,9 +20,10 @@ typedef struct nv4_product_params {
     nvfp4_global_scale gate_scale;
     const void *table; /* of groups; for slots, the ids */
     const void *row_tokens;
-    void *workspace;
+    void *workspace, *counters;
     int64_t input_batch_stride, input_scale_batch_stride, output_batch_stride;
-    uint32_t group_count, whole_tiles, line_length, quota;
+    uint32_t group_count, whole_tiles, line_length, quota, sharers, band_count, band_width;
+    uint32_t input_tokens; /* of all groups */
     float clamp_limit;
     /* A list's last entry only marks the end of the line. Other schedules have just the first. */
     nv4_product_group groups[NVFP4_MAX_GROUPS + 1];

@@ -13,8 +13,10 @@ const char *nv4_pipeline_takes(const nvfp4_problem *problem, const nv4_target *t
 const char *nv4_pipeline_check(const nvfp4_problem *problem, const nv4_target *target, const nv4_tiling *tiling,
                                const nv4_knob *token_knob)
 {
-    for (int i = 1; i < token_knob->value_count; i++)
-        if (token_knob->values[i] == tiling->tokens && token_knob->values[i - 1] >= nv4_likely_tokens(problem))
+    /* Not just any smaller value: pins and records name 192 for counts that 160 holds. */
+    int64_t likely = nv4_likely_tokens(problem);
+    for (int i = 0; 4 * token_knob->values[i] <= 3 * tiling->tokens; i++)
+        if (token_knob->values[i] >= likely)
             return "a smaller value of tokens already holds all of a group's tokens";
     return nv4_tiling_check(problem, target, tiling);
 }
@@ -67,8 +69,8 @@ static size_t lay_out_workspace(const nvfp4_problem *problem, const nv4_target *
     }
 
     size_t end = NV4_COUNTER_BYTES;
-    reserve(&end, shared_tiles * pipeline->steps[0].geometry.team * tiling->k_warps * tiling->tile * tiling->tokens *
-                      (int64_t)sizeof(float));
+    const nv4_geometry *first = &pipeline->steps[0].geometry;
+    reserve(&end, shared_tiles * first->team * tiling->k_warps * tiling->tile * first->tokens * (int64_t)sizeof(float));
     pipeline->staged_at = reserve(&end, rows * staged_pitch);
     bool sorted = pipeline->steps[0].product.schedule == NV4_SORTED;
     if (sorted)

@@ -17,7 +17,7 @@ typedef struct combine_params {
 
 void nv4_set_band_values(const nv4_tiling *tiling, const nv4_geometry *geometry, nv4_values *values)
 {
-    nv4_set_number(values, "tokens", tiling->tokens);
+    nv4_set_number(values, "tokens", geometry->tokens);
     nv4_set_number(values, "shares_tiles", tiling->split == NV4_SPLIT_STREAM_K);
     nv4_set_number(values, "width_step", geometry->width_step);
     nv4_set_number(values, "narrowest", geometry->narrowest);

@@ -1,11 +1,8 @@
 #include "kernels/product/tiling.h"
 
-enum { MAX_CONSUMER_WARPS = 16, SM_QUARTERS = 4, RESERVED_SHARED = 1024, MAX_BLOCKS_PER_SM = 2 };
+#include "problem/buckets.h"
 
-static bool is_ragged(const nv4_product *product)
-{
-    return product->schedule == NV4_LIST || product->schedule == NV4_SORTED;
-}
+enum { MAX_CONSUMER_WARPS = 16, SM_QUARTERS = 4, RESERVED_SHARED = 1024 };
 
 bool nv4_runs_slot_by_slot(const nvfp4_problem *problem)
 {
@@ -40,6 +37,7 @@ int nv4_products_of(const nvfp4_problem *problem, const nv4_tiling *tiling, nv4_
         .rows = problem->rows,
         .k = problem->k,
         .max_tokens = nv4_max(problem->tokens, 1),
+        .served = nv4_bucket_around(problem),
         .batches = problem->batches,
         .gated = problem->gated,
         .staged = tiling->staged,
@@ -52,6 +50,7 @@ int nv4_products_of(const nvfp4_problem *problem, const nv4_tiling *tiling, nv4_
         first.schedule = NV4_SLOTS;
         first.batches = first.max_tokens * problem->topk;
         first.max_tokens = 1;
+        first.served = (nv4_counts){1, 1};
     } else if (problem->experts) {
         first.schedule = NV4_SORTED;
         first.max_tokens *= nv4_max(problem->topk, 1);
@@ -69,23 +68,53 @@ int nv4_products_of(const nvfp4_problem *problem, const nv4_tiling *tiling, nv4_
     return 2;
 }
 
-static void choose_widths(const nv4_product *product, const nv4_tiling *tiling, nv4_geometry *geometry)
+/* Each width is a main loop of its own, so they must be few. */
+static int most_widths(const nv4_tiling *tiling)
+{
+    return tiling->wgmma ? 8 : 4;
+}
+
+static void choose_ragged_widths(const nv4_tiling *tiling, nv4_geometry *geometry)
 {
     int tokens = tiling->tokens;
-    geometry->input_rows = geometry->width_step = geometry->narrowest = tokens;
+    geometry->width_step = tokens <= 32 ? 8 : tokens <= 16 * most_widths(tiling) || tokens % 32 ? 16 : 32;
+    geometry->narrowest = tiling->wgmma && tokens >= 64 ? 32 : geometry->width_step;
+}
+
+/* Only the widths that the counts of the problem's bucket can use. */
+static void choose_dense_widths(const nv4_product *product, const nv4_tiling *tiling, nv4_geometry *geometry)
+{
+    nv4_counts served = product->served;
+    int64_t bands = nv4_ceil_div(served.most, tiling->tokens);
+    int64_t widest = nv4_ceil_div(served.most, bands);
+    int64_t narrowest = served.least;
+    if (bands > 1) {
+        /* With wgmma, more bands than a call needs may fill its last wave. */
+        int64_t full_bands = tiling->wgmma ? 1 : nv4_max(served.least / widest, 1);
+        narrowest = widest * full_bands / (full_bands + 1) + 1;
+    }
+    int step = widest - narrowest < 32 ? 8 : 16;
+    geometry->width_step = step;
+    geometry->tokens = (int)nv4_round_up(widest, step);
+    geometry->narrowest = (int)nv4_round_up(narrowest, step);
+}
+
+static void choose_widths(const nv4_product *product, const nv4_tiling *tiling, nv4_geometry *geometry)
+{
+    geometry->tokens = geometry->width_step = geometry->narrowest = tiling->tokens;
+    if (!tiling->fixed_width && nv4_is_ragged(product))
+        choose_ragged_widths(tiling, geometry);
+    else if (!tiling->fixed_width)
+        choose_dense_widths(product, tiling, geometry);
+    geometry->input_rows = geometry->tokens;
+    if (!tiling->wgmma && tiling->tokens == 8 && !nv4_is_ragged(product))
+        while (geometry->input_rows / 2 >= product->max_tokens)
+            geometry->input_rows /= 2;
+
     /* In units of 8 tokens. Below it a step waits for its decode, or for a short ring's copies. */
     int ring_rows = (tiling->stages - 1) * tiling->tile * geometry->slices;
     geometry->least_cost = tiling->wgmma ? (int)nv4_max(11, 4800 / nv4_max(ring_rows, 128)) : 2;
     geometry->fixed_cost = tiling->wgmma ? 1 : 3;
-    if (is_ragged(product)) {
-        /* Each width is a main loop of its own, so they must be few. */
-        int widths = tiling->wgmma ? 8 : 4;
-        geometry->width_step = tokens <= 32 ? 8 : tokens <= 16 * widths || tokens % 32 ? 16 : 32;
-        geometry->narrowest = tiling->wgmma && tokens >= 64 ? 32 : geometry->width_step;
-    } else if (!tiling->wgmma && tokens == 8) {
-        while (geometry->input_rows / 2 >= product->max_tokens)
-            geometry->input_rows /= 2;
-    }
 }
 
 static void lay_out_shared(const nv4_product *product, const nv4_tiling *tiling, nv4_geometry *geometry)
@@ -102,7 +131,7 @@ static void lay_out_shared(const nv4_product *product, const nv4_tiling *tiling,
 
     /* A cluster's block has one tile, so its sums can take the place of the stages. */
     int ring_bytes = tiling->stages * geometry->stage_bytes;
-    int held_tokens = (int)nv4_round_up(tiling->tokens, (int64_t)8 * geometry->cluster);
+    int held_tokens = (int)nv4_round_up(geometry->tokens, (int64_t)8 * geometry->cluster);
     int reduce_bytes = tiling->k_warps * geometry->cluster > 1 ? tiling->k_warps * tiling->tile * held_tokens * 4 : 0;
     geometry->reduce_at = geometry->cluster > 1 ? 0 : ring_bytes;
     geometry->barriers_at = (int)nv4_max(ring_bytes, geometry->reduce_at + reduce_bytes);
@@ -119,12 +148,12 @@ static int register_limit(int warps)
 static void count_registers(const nv4_product *product, const nv4_tiling *tiling, const nv4_target *target,
                             nv4_geometry *geometry)
 {
-    int sums = tiling->row_blocks * tiling->tokens / 2;
+    int sums = tiling->row_blocks * geometry->tokens / 2;
     /* The assembler keeps wgmma's operands out of the first 24 registers, and every round's apart. */
     geometry->registers = 24 + sums + 32 * tiling->row_blocks;
     if (!tiling->wgmma) {
-        int input = product->fp4_input ? tiling->tokens : tiling->tokens / 4;
-        int schedule = is_ragged(product) || tiling->split == NV4_SPLIT_STREAM_K ? 8 : 0;
+        int input = product->fp4_input ? geometry->tokens : geometry->tokens / 4;
+        int schedule = nv4_is_ragged(product) || tiling->split == NV4_SPLIT_STREAM_K ? 8 : 0;
         int off_hopper = nv4_is_hopper(target) ? 0 : 24;
         geometry->registers = 30 + sums + 20 * tiling->row_blocks + input + schedule + off_hopper;
     }
@@ -142,11 +171,12 @@ static void count_registers(const nv4_product *product, const nv4_tiling *tiling
         return;
     geometry->may_spill =
         tiling->k_warps * tiling->row_blocks >= 32 || (!nv4_is_hopper(target) && geometry->registers + 8 > available);
-    int most = MAX_BLOCKS_PER_SM;
+    int most = NV4_MAX_BLOCKS_PER_SM;
     bool more_fit = most * (geometry->shared_bytes + RESERVED_SHARED) <= target->sm_shared &&
                     most * geometry->threads <= target->sm_threads &&
                     nv4_max(geometry->registers, 64) <= register_limit(most * warps);
     geometry->blocks_per_sm = more_fit ? most : 1;
+    geometry->drains = geometry->narrowest < geometry->tokens;
 }
 
 nv4_geometry nv4_geometry_of(const nv4_product *product, const nv4_tiling *tiling, const nv4_target *target)
@@ -167,13 +197,9 @@ nv4_geometry nv4_geometry_of(const nv4_product *product, const nv4_tiling *tilin
     return geometry;
 }
 
-nv4_bands nv4_cut_into_bands(const nv4_tiling *tiling, const nv4_geometry *geometry, int64_t tokens)
+int nv4_step_cost(const nv4_geometry *geometry, int width)
 {
-    nv4_bands bands = {.count = nv4_ceil_div(tokens, tiling->tokens)};
-    int64_t width = nv4_round_up(nv4_ceil_div(tokens, bands.count), geometry->width_step);
-    bands.width = (int)nv4_max(width, geometry->narrowest);
-    bands.step_cost = (int)nv4_max(bands.width / 8, geometry->least_cost) + geometry->fixed_cost;
-    return bands;
+    return (int)nv4_max(width / 8, geometry->least_cost) + geometry->fixed_cost;
 }
 
 int64_t nv4_steps(const nv4_geometry *geometry, int64_t k)
@@ -181,59 +207,10 @@ int64_t nv4_steps(const nv4_geometry *geometry, int64_t k)
     return nv4_ceil_div(k, (int64_t)NV4_SLICE * geometry->slices);
 }
 
-int64_t nv4_group_length(const nv4_tiling *tiling, const nv4_geometry *geometry, nv4_group_shape group, nv4_bands bands)
+int64_t nv4_least_quota(const nv4_product *product, const nv4_geometry *geometry)
 {
-    int64_t tiles = bands.count * nv4_ceil_div(group.rows, geometry->team_rows);
-    return tiling->split == NV4_SPLIT_STREAM_K ? tiles * nv4_steps(geometry, group.k) * bands.step_cost : tiles;
-}
-
-/* At least one step of any cost, so that every block between a tile's first and last has a piece. */
-int64_t nv4_least_quota(const nv4_product *product, const nv4_tiling *tiling, const nv4_geometry *geometry)
-{
-    int cost = is_ragged(product) ? nv4_cut_into_bands(tiling, geometry, tiling->tokens).step_cost : 1;
+    int cost = nv4_is_ragged(product) ? nv4_step_cost(geometry, geometry->tokens) : 1;
     return cost * nv4_ceil_div(nv4_steps(geometry, product->k), NV4_MAX_BLOCKS_PER_TILE);
-}
-
-int64_t nv4_resident_blocks(const nv4_geometry *geometry, const nv4_target *target)
-{
-    int64_t flags = NV4_COUNTER_BYTES / (int)sizeof(uint32_t) / geometry->consumer_warps;
-    return nv4_min((int64_t)target->sm_count * geometry->blocks_per_sm, flags) / geometry->team;
-}
-
-static void share_line(nv4_division *division, int64_t least_quota, int64_t resident)
-{
-    division->quota = nv4_max(nv4_ceil_div(division->line_length, resident), least_quota);
-    division->blocks = division->whole_tiles ? resident : nv4_ceil_div(division->line_length, division->quota);
-}
-
-nv4_division nv4_divide_dense(const nv4_product *product, const nv4_tiling *tiling, const nv4_geometry *geometry,
-                              const nv4_target *target, int64_t tokens, int64_t batches)
-{
-    int64_t tiles = batches * nv4_ceil_div(tokens, tiling->tokens) * nv4_ceil_div(product->rows, geometry->team_rows);
-    int64_t resident = nv4_resident_blocks(geometry, target);
-    nv4_division division = {.whole_tiles = tiles, .blocks = nv4_min(tiles, resident)};
-    if (geometry->cluster > 1)
-        division.blocks = tiles * geometry->cluster;
-    if (tiling->split == NV4_SPLIT_STREAM_K) {
-        /* Full waves keep whole tiles: blocks that move through K together share operands in L2. */
-        division.whole_tiles = tiles / resident * resident;
-        division.line_length = tiles % resident * nv4_steps(geometry, product->k);
-        share_line(&division, nv4_least_quota(product, tiling, geometry), resident);
-    }
-    return division;
-}
-
-nv4_division nv4_divide_ragged(const nv4_product *product, const nv4_tiling *tiling, const nv4_geometry *geometry,
-                               const nv4_target *target, int64_t line_length)
-{
-    int64_t resident = nv4_resident_blocks(geometry, target);
-    if (tiling->split != NV4_SPLIT_STREAM_K) {
-        int64_t blocks = geometry->cluster > 1 ? line_length * geometry->cluster : nv4_min(line_length, resident);
-        return (nv4_division){.whole_tiles = line_length, .blocks = blocks};
-    }
-    nv4_division division = {.line_length = line_length};
-    share_line(&division, nv4_least_quota(product, tiling, geometry), resident);
-    return division;
 }
 
 /* The schedule counts in 32 bits, with room to add a quota. */
@@ -242,10 +219,10 @@ static bool fits_schedule(const nvfp4_problem *problem, const nv4_product *produ
 {
     int64_t groups = nv4_max(nv4_max(problem->group_count, nv4_min(problem->experts, product->max_tokens)), 1);
     int64_t all_tokens = product->schedule == NV4_LIST ? problem->tokens : product->max_tokens;
-    int64_t bands = all_tokens / tiling->tokens + groups;
+    int64_t bands = all_tokens / (nv4_is_ragged(product) ? geometry->tokens : geometry->narrowest) + groups;
     double length = (double)bands * (double)product->batches * (double)nv4_ceil_div(product->rows, geometry->team_rows);
-    if (is_ragged(product) && tiling->split == NV4_SPLIT_STREAM_K)
-        length *= (double)(nv4_least_quota(product, tiling, geometry) * NV4_MAX_BLOCKS_PER_TILE);
+    if (nv4_is_ragged(product) && tiling->split == NV4_SPLIT_STREAM_K)
+        length *= (double)(nv4_least_quota(product, geometry) * NV4_MAX_BLOCKS_PER_TILE);
     double stage_threads = product->staged ? (double)(all_tokens * product->batches) * (double)product->k / 32 : 0;
     return length * geometry->cluster * geometry->team < 0x1p30 && stage_threads < 0x1p30;
 }

@@ -3,6 +3,7 @@
 #define NV4_KERNELS_PRODUCT_TILING_H
 
 #include "kernels/spec.h"
+#include "problem/buckets.h"
 
 enum {
     NV4_SLICE = 128,         /* elements along K */
@@ -28,6 +29,7 @@ typedef struct nv4_tiling {
     int split; /* NV4_SPLIT_STREAM_K, 1 for whole tiles, or the blocks of a cluster that split K */
     /* For the families in kernels/blackwell. */
     bool fixed_depth; /* no knob sets it, so a stage may be far longer than K */
+    bool fixed_width; /* it has one main loop */
     void (*reshape)(const struct nv4_tiling *tiling, nv4_geometry *geometry); /* before it is fitted to an SM */
 } nv4_tiling;
 
@@ -38,17 +40,24 @@ typedef struct nv4_product {
     nv4_schedule schedule;
     int64_t rows, k;    /* of a list, the largest */
     int64_t max_tokens; /* of one group */
+    nv4_counts served;  /* dense: the counts that it is cut for. It runs smaller ones too */
     int64_t batches;
     bool gated, is_down, staged;
     bool fp4_input; /* as the main kernel finds it */
 } nv4_product;
 
+static inline bool nv4_is_ragged(const nv4_product *product)
+{
+    return product->schedule == NV4_LIST || product->schedule == NV4_SORTED;
+}
+
 struct nv4_geometry {
     int row_warps, consumer_warps, threads;
     int tile_rows, team_rows; /* outputs */
     int slices, cluster, team;
-    int input_rows; /* tokens that a stage has room for */
-    int width_step, narrowest;
+    int tokens, narrowest, width_step; /* the widths that have a main loop, from the widest down */
+    int input_rows;                    /* tokens that a stage has room for */
+    bool drains;                       /* wgmma's queue runs dry after each stage */
     int least_cost, fixed_cost;
     /* Byte offsets in a stage, which starts with the input. */
     int weights_at, weight_tile_bytes, scales_at, scale_tile_bytes, input_scales_at, stage_bytes;
@@ -58,17 +67,6 @@ struct nv4_geometry {
     bool may_spill;         /* it fits narrowly, or adds up very many warps' sums at once */
     int blocks_per_sm;      /* 0: it does not fit */
 };
-
-/* One group's tokens. These follow templates/lib/bands.ptx. */
-typedef struct nv4_bands {
-    int64_t count;
-    int width, step_cost;
-} nv4_bands;
-
-/* What templates/product/schedule.ptx needs to find a block's pieces. A team counts as one block. */
-typedef struct nv4_division {
-    int64_t blocks, whole_tiles, line_length, quota;
-} nv4_division;
 
 enum { NV4_MAX_PRODUCTS = 2 };
 int nv4_products_of(const nvfp4_problem *problem, const nv4_tiling *tiling, nv4_product products[NV4_MAX_PRODUCTS]);
@@ -82,18 +80,10 @@ int64_t nv4_likely_tokens(const nvfp4_problem *problem);
 nv4_geometry nv4_geometry_of(const nv4_product *product, const nv4_tiling *tiling, const nv4_target *target);
 const char *nv4_tiling_check(const nvfp4_problem *problem, const nv4_target *target, const nv4_tiling *tiling);
 
-nv4_bands nv4_cut_into_bands(const nv4_tiling *tiling, const nv4_geometry *geometry, int64_t tokens);
+/* What a step of this width takes, in units of 8 tokens. It follows templates/lib/bands.ptx. */
+int nv4_step_cost(const nv4_geometry *geometry, int width);
 int64_t nv4_steps(const nv4_geometry *geometry, int64_t k);
-
-/* A ragged group's length on the schedule's line: its steps' cost, or its tiles if they stay whole. */
-int64_t nv4_group_length(const nv4_tiling *tiling, const nv4_geometry *geometry, nv4_group_shape group,
-                         nv4_bands bands);
-int64_t nv4_least_quota(const nv4_product *product, const nv4_tiling *tiling, const nv4_geometry *geometry);
-int64_t nv4_resident_blocks(const nv4_geometry *geometry, const nv4_target *target);
-
-nv4_division nv4_divide_dense(const nv4_product *product, const nv4_tiling *tiling, const nv4_geometry *geometry,
-                              const nv4_target *target, int64_t tokens, int64_t batches);
-nv4_division nv4_divide_ragged(const nv4_product *product, const nv4_tiling *tiling, const nv4_geometry *geometry,
-                               const nv4_target *target, int64_t line_length);
+/* At least one step of any cost, so that every block between a tile's first and last has a piece. */
+int64_t nv4_least_quota(const nv4_product *product, const nv4_geometry *geometry);
 
 #endif

@@ -32,12 +32,13 @@ static int scale_unit(const nvfp4_problem *problem, nvfp4_scale_layout layout, n
     return copy_unit(problem->scale_alignment, strides, all->k_bits / NV4_SCALE_BLOCK, contiguous);
 }
 
-static const char *pair_order(const nv4_tiling *tiling, const nv4_product *product, nvfp4_type input_type)
+static const char *pair_order(const nv4_tiling *tiling, const nv4_phase *step, nvfp4_type input_type)
 {
+    const nv4_product *product = &step->product;
     if (tiling->wgmma)
         return product->staged ? "spread" : "natural";
     /* One of the operands must be re-paired; take the one that needs fewer prmt in a round. */
-    int for_input = tiling->tokens / 2;
+    int for_input = step->geometry.tokens / 2;
     int for_weights = tiling->row_blocks * (input_type == NVFP4_TYPE_BF16 ? 8 : 4);
     return product->fp4_input || for_input < for_weights ? "spread" : "adjacent";
 }
@@ -63,7 +64,7 @@ static void set_tiling_values(const nv4_tiling *tiling, const nv4_geometry *geom
     nv4_set_number(values, "reduce_at", geometry->reduce_at);
     nv4_set_number(values, "barriers_at", geometry->barriers_at);
     nv4_set_number(values, "consumer_registers", geometry->consumer_registers);
-    nv4_set_number(values, "drains", geometry->narrowest < tiling->tokens);
+    nv4_set_number(values, "drains", geometry->drains);
     nv4_set_number(values, "producer_registers", NV4_PRODUCER_REGISTERS);
     nv4_set_number(values, "counter_bytes", NV4_COUNTER_BYTES);
 }
@@ -78,9 +79,10 @@ static void set_schedule_values(const nvfp4_problem *problem, const nv4_tiling *
     nv4_set_number(values, "k", product->k);
     nv4_set_number(values, "varied_rows", all->varied_rows);
     nv4_set_number(values, "varied_k", all->varied_k);
-    nv4_set_number(values, "max_tokens", product->max_tokens);
+    nv4_set_number(values, "max_tokens", nv4_is_ragged(product) ? product->max_tokens : product->served.most);
+    nv4_set_number(values, "maps_each_group", tiling->fixed_width && product->schedule == NV4_LIST);
     nv4_set_number(values, "batched", product->batches > 1);
-    nv4_set_number(values, "least_quota", nv4_least_quota(product, tiling, &step->geometry));
+    nv4_set_number(values, "least_quota", nv4_least_quota(product, &step->geometry));
     /* A later kernel starts only once the one before it has waited for the table. */
     nv4_set_number(values, "follows_route", product->schedule == NV4_SORTED && step->kernel == 1);
     nv4_set_id_values(problem, values);
@@ -130,7 +132,7 @@ static void set_input_values(const nvfp4_problem *problem, const nv4_tiling *til
 
     nv4_set_word(values, "input_path", tiling->wgmma ? "tma" : product->fp4_input ? "fp4" : "half");
     nv4_set_word(values, "math", input.type == NVFP4_TYPE_BF16 ? "bf16" : "f16");
-    nv4_set_word(values, "order", pair_order(tiling, product, input.type));
+    nv4_set_word(values, "order", pair_order(tiling, step, input.type));
     nv4_set_number(values, "gathers", routed && product->schedule == NV4_SORTED);
     nv4_set_number(values, "batches_per_input", batches_per_input);
     nv4_set_number(values, "input_row_stride", input.strides.row);
@@ -170,6 +172,7 @@ static void set_offsets(nv4_values *values)
     NV4_SET_OFFSET(values, nv4_product_params, table);
     NV4_SET_OFFSET(values, nv4_product_params, row_tokens);
     NV4_SET_OFFSET(values, nv4_product_params, workspace);
+    NV4_SET_OFFSET(values, nv4_product_params, counters);
     NV4_SET_OFFSET(values, nv4_product_params, input_batch_stride);
     NV4_SET_OFFSET(values, nv4_product_params, input_scale_batch_stride);
     NV4_SET_OFFSET(values, nv4_product_params, output_batch_stride);
@@ -177,6 +180,10 @@ static void set_offsets(nv4_values *values)
     NV4_SET_OFFSET(values, nv4_product_params, whole_tiles);
     NV4_SET_OFFSET(values, nv4_product_params, line_length);
     NV4_SET_OFFSET(values, nv4_product_params, quota);
+    NV4_SET_OFFSET(values, nv4_product_params, sharers);
+    NV4_SET_OFFSET(values, nv4_product_params, band_count);
+    NV4_SET_OFFSET(values, nv4_product_params, band_width);
+    NV4_SET_OFFSET(values, nv4_product_params, input_tokens);
     NV4_SET_OFFSET(values, nv4_product_params, clamp_limit);
     NV4_SET_OFFSET(values, nv4_product_params, groups);
     nv4_set_number(values, "group_bytes", sizeof(nv4_product_group));
