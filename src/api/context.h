@@ -14,6 +14,7 @@ struct nvfp4_context {
     char features[16];      /* as given, or "" */
     atomic_long references; /* the caller's, and one for each plan */
     pthread_mutex_t tuning; /* two searches at once would spoil each other's times */
+    atomic_bool mentioned_native_kernels;
 };
 
 /* nvfp4_context_destroy undoes it. */

@@ -1,5 +1,7 @@
-/* The message of a cache-only miss. */
+/* The messages that give a command of nvfp4-tune to run. */
 #include "api/plan.h"
+
+#include "kernels/family.h"
 
 #include <string.h>
 
@@ -23,22 +25,26 @@ static void append_flag(nv4_text *command, const char *flag, const char *value)
     nv4_text_printf(command, "'");
 }
 
-nvfp4_status nv4_fail_cache_miss(const nvfp4_plan *plan, const char *pin)
+static nv4_text command_for(const nvfp4_plan *plan, const char *pin)
 {
     const nvfp4_context *context = plan->context;
-    const char *arch = nv4_jit_target(context->jit)->name;
-    const char *folder = nv4_cache_folder(nv4_jit_cache(context->jit));
-
     nv4_text command = {0};
     nv4_text_printf(&command, "nvfp4-tune ");
     nv4_problem_format(&plan->problem, &command);
     append_flag(&command, "--variant", pin);
-    append_flag(&command, "--arch", plan->has_gpu ? NULL : arch);
+    append_flag(&command, "--arch", plan->has_gpu ? NULL : nv4_jit_target(context->jit)->name);
     append_flag(&command, "--features", context->features);
     if (context->compiler != NVFP4_COMPILER_AUTO)
         append_flag(&command, "--compiler", nv4_compiler_name(context->compiler));
-    append_flag(&command, "--cache-dir", folder);
+    append_flag(&command, "--cache-dir", nv4_cache_folder(nv4_jit_cache(context->jit)));
+    return command;
+}
 
+nvfp4_status nv4_fail_cache_miss(const nvfp4_plan *plan, const char *pin)
+{
+    const char *arch = nv4_jit_target(plan->context->jit)->name;
+    const char *folder = nv4_cache_folder(nv4_jit_cache(plan->context->jit));
+    nv4_text command = command_for(plan, pin);
     nvfp4_status status = nv4_text_status(&command);
     if (status == NVFP4_OK)
         status = nv4_fail(NVFP4_ERROR_CACHE_MISS, "the effort is cache-only, and %s for %s. To fill it, run: %s",
@@ -47,4 +53,22 @@ nvfp4_status nv4_fail_cache_miss(const nvfp4_plan *plan, const char *pin)
                           arch, command.data);
     nv4_text_free(&command);
     return status;
+}
+
+void nv4_mention_native_kernels(const nvfp4_plan *plan, const nvfp4_problem *untuned)
+{
+    const nv4_target *target = nv4_jit_target(plan->context->jit);
+    const nv4_family *family;
+    for (int i = 0; (family = nv4_family_at(i)); i++)
+        if (family->unproven && !family->takes(untuned, target))
+            break;
+    if (!family || atomic_exchange(&plan->context->mentioned_native_kernels, true))
+        return;
+    nv4_text command = command_for(plan, NULL);
+    if (!command.failed)
+        nv4_log_message(nv4_jit_log(plan->context->jit), NVFP4_LOG_WARNING,
+                        "there are native kernels for %s, which are used only once they have been checked on this GPU. "
+                        "To check and time them for this problem, run: %s",
+                        target->name, command.data);
+    nv4_text_free(&command);
 }

@@ -42,4 +42,7 @@ nvfp4_status nv4_plan_fill(nvfp4_plan *plan, const nvfp4_plan_options *options);
 /* Ends the error with the nvfp4-tune command that fills the cache for this plan. */
 nvfp4_status nv4_fail_cache_miss(const nvfp4_plan *plan, const char *pin);
 
+/* Once for a context, if a family that must first be checked takes this bucket of the plan. */
+void nv4_mention_native_kernels(const nvfp4_plan *plan, const nvfp4_problem *untuned);
+
 #endif

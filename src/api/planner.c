@@ -361,6 +361,8 @@ nvfp4_status nv4_plan_fill(nvfp4_plan *plan, const nvfp4_plan_options *options)
         plan->buckets[i].origin = sources[p.drafts[i].source].origin;
         plan->buckets[i].microseconds = p.drafts[i].choice.microseconds;
         log_choice(&p, &p.drafts[i]);
+        if (plan->has_gpu && !p.pin && p.drafts[i].source != STORED && p.drafts[i].source != SHIPPED)
+            nv4_mention_native_kernels(plan, &p.drafts[i].problem);
     }
     free(p.drafts);
     return status;

@@ -116,27 +116,45 @@ static void read_report(const char *log, nv4_compile_report *report)
         snprintf(report->performance_loss, sizeof report->performance_loss, "%.*s", (int)strcspn(loss, "\n"), loss);
 }
 
-/* Asked for a target that it does not know, an old compiler prints to the host's stderr. Releases
- * before 12.3 do not all tell their version, so they are left to try. */
+/* The newest PTX that a release of CUDA reads: 13.2 reads 9.2. */
+static int newest_ptx_of(int release)
+{
+    int major = release / 1000, minor = release % 1000 / 10;
+    if (major == 12 && minor > 5)
+        return minor < 8 ? 85 : 79 + minor;
+    return 10 * (major - 4) + (int)nv4_min(minor, 9);
+}
+
 static int first_release_with(int ptx_version)
 {
-    static const int releases[][2] = {{90, 13000}, {88, 12090}, {86, 12080}, {85, 12050}, {84, 12040}, {83, 12030}};
-    for (int i = 0; i < NV4_COUNT(releases); i++)
-        if (ptx_version >= releases[i][0])
-            return releases[i][1];
-    return 0;
+    int release = 12000;
+    while (newest_ptx_of(release) < ptx_version)
+        release += release % 1000 == 90 ? 910 : 10;
+    return release;
+}
+
+static nvfp4_status fail_too_old(const nv4_backend *backend, const nv4_compiler_library *library,
+                                 const nv4_source *source, int needed)
+{
+    return nv4_fail(NVFP4_ERROR_NO_COMPILER,
+                    "%s %d.%d (%s) is too old for kernel %s on %s; install CUDA %d.%d's or later, and name its "
+                    "folder in NVFP4_COMPILER_PATH",
+                    backend->title, library->version / 1000, library->version % 1000 / 10, library->path, source->name,
+                    source->target, needed / 1000, needed % 1000 / 10);
 }
 
 static nvfp4_status run_backend(const nv4_backend *backend, const nv4_compiler_library *library,
-                                const nv4_source *source, nv4_cubin *cubin, nv4_text *log)
+                                const nv4_source *given, nv4_cubin *cubin, nv4_text *log)
 {
-    int needed = first_release_with(source->ptx_version);
-    if (library->version < needed)
-        return nv4_fail(NVFP4_ERROR_NO_COMPILER,
-                        "%s %d.%d (%s) is too old for kernel %s on %s; install CUDA %d.%d's or later, and name its "
-                        "folder in NVFP4_COMPILER_PATH",
-                        backend->title, library->version / 1000, library->version % 1000 / 10, library->path,
-                        source->name, source->target, needed / 1000, needed % 1000 / 10);
+    nv4_source own = *given;
+    const nv4_source *source = &own;
+    if (own.target_is_unnamed)
+        own.ptx_version = newest_ptx_of(library->version);
+    /* Asked for a target that it does not know, an old compiler prints to the host's stderr. 12.1 brought no target,
+     * only instructions and larger parameters, so 12.0 is left to try. */
+    int needed = first_release_with(nv4_source_ptx_version(source));
+    if (library->version < needed && needed > 12010)
+        return fail_too_old(backend, library, source, needed);
     nv4_text input = {0};
     backend->wrap(source, &input);
     nvfp4_status status = nv4_text_status(&input);
@@ -150,6 +168,8 @@ static nvfp4_status run_backend(const nv4_backend *backend, const nv4_compiler_l
             freelocale(plain);
     }
     nv4_text_free(&input);
+    if (status == NVFP4_ERROR_COMPILE && library->version < needed)
+        return fail_too_old(backend, library, source, needed);
     if (status == NVFP4_ERROR_COMPILE)
         return nv4_fail(status, "%s %d.%d (%s) could not compile kernel %s for %s: %s", backend->title,
                         library->version / 1000, library->version % 1000 / 10, library->path, source->name,
@@ -157,13 +177,45 @@ static nvfp4_status run_backend(const nv4_backend *backend, const nv4_compiler_l
     return status == NVFP4_OK ? nv4_text_status(log) : status;
 }
 
-static nvfp4_compiler choose(nv4_compilers *compilers, const nv4_source *source)
+static nvfp4_status compile_with(nv4_compilers *compilers, nvfp4_compiler compiler, const nv4_source *source,
+                                 nv4_cubin *cubin, nv4_compile_report *report)
 {
-    const nv4_compiler_library *nvjitlink = open_library(compilers, NVFP4_COMPILER_NVJITLINK);
-    if (nvjitlink && nvjitlink->version >= first_release_with(source->ptx_version))
-        return NVFP4_COMPILER_NVJITLINK;
-    return nvjitlink && !open_library(compilers, NVFP4_COMPILER_NVRTC) ? NVFP4_COMPILER_NVJITLINK
-                                                                       : NVFP4_COMPILER_NVRTC;
+    const nv4_compiler_library *library = open_library(compilers, compiler);
+    if (!library)
+        return fail_without(compilers, compiler, source);
+    nv4_text log = {0};
+    nvfp4_status status = run_backend(backend_of(compiler), library, source, cubin, &log);
+    if (status == NVFP4_OK) {
+        cubin->compiler = compiler;
+        cubin->compiler_version = library->version;
+        if (report)
+            read_report(log.data ? log.data : "", report);
+    } else {
+        free(cubin->bytes);
+        *cubin = (nv4_cubin){0};
+    }
+    nv4_text_free(&log);
+    return status;
+}
+
+/* The two may come from different releases, so one can know a target that the other does not. */
+static nvfp4_status compile_with_either(nv4_compilers *compilers, const nv4_source *source, nv4_cubin *cubin,
+                                        nv4_compile_report *report)
+{
+    if (!nv4_compiler_available(compilers, NVFP4_COMPILER_AUTO))
+        return fail_without(compilers, NVFP4_COMPILER_AUTO, source);
+    nvfp4_status first = compile_with(compilers, NVFP4_COMPILER_NVJITLINK, source, cubin, report);
+    if ((first != NVFP4_ERROR_COMPILE && first != NVFP4_ERROR_NO_COMPILER) ||
+        !open_library(compilers, NVFP4_COMPILER_NVRTC))
+        return first;
+    char reason[1024];
+    snprintf(reason, sizeof reason, "%s", nvfp4_last_error());
+    if (first == NVFP4_ERROR_COMPILE)
+        nv4_log_message(&compilers->log, NVFP4_LOG_INFO, "trying NVRTC, since %s", reason);
+    nvfp4_status second = compile_with(compilers, NVFP4_COMPILER_NVRTC, source, cubin, report);
+    if (second == NVFP4_OK || first != NVFP4_ERROR_COMPILE)
+        return second;
+    return nv4_fail(second == NVFP4_ERROR_NO_COMPILER ? first : second, "%s\n%s", reason, nvfp4_last_error());
 }
 
 nvfp4_status nv4_compile(nv4_compilers *compilers, nvfp4_compiler compiler, const nv4_source *source, nv4_cubin *cubin,
@@ -176,24 +228,7 @@ nvfp4_status nv4_compile(nv4_compilers *compilers, nvfp4_compiler compiler, cons
                         source->name);
     if (source->needs_nvrtc)
         compiler = NVFP4_COMPILER_NVRTC;
-    nvfp4_compiler chosen = compiler;
     if (compiler == NVFP4_COMPILER_AUTO)
-        chosen = choose(compilers, source);
-    const nv4_compiler_library *library = open_library(compilers, chosen);
-    if (!library)
-        return fail_without(compilers, compiler, source);
-
-    nv4_text log = {0};
-    nvfp4_status status = run_backend(backend_of(chosen), library, source, cubin, &log);
-    if (status == NVFP4_OK) {
-        cubin->compiler = chosen;
-        cubin->compiler_version = library->version;
-        if (report)
-            read_report(log.data ? log.data : "", report);
-    } else {
-        free(cubin->bytes);
-        *cubin = (nv4_cubin){0};
-    }
-    nv4_text_free(&log);
-    return status;
+        return compile_with_either(compilers, source, cubin, report);
+    return compile_with(compilers, compiler, source, cubin, report);
 }

@@ -13,6 +13,7 @@ typedef struct nv4_source {
     int ptx_version;    /* 80 is 8.0 */
     int threads, min_blocks, cluster, param_bytes;
     bool needs_nvrtc;
+    bool target_is_unnamed; /* its first PTX version is unknown, so a compiler is given its own newest */
 } nv4_source;
 
 typedef struct nv4_cubin {
@@ -29,7 +30,11 @@ typedef struct nv4_compile_report {
     char performance_loss[256]; /* its first "Potential Performance Loss", or "" */
 } nv4_compile_report;
 
-enum { NV4_MAX_PARAM_BYTES = 32640 };
+/* More than the small limit needs a compiler and a driver of CUDA 12.1. */
+enum { NV4_SMALL_PARAM_BYTES = 4096, NV4_MAX_PARAM_BYTES = 32640 };
+
+/* The source's, or more if its parameters need that. */
+int nv4_source_ptx_version(const nv4_source *source);
 
 /* NVRTC also pads the block to a multiple of this, and the driver then reads that much. */
 int nv4_param_alignment(int param_bytes);
@@ -52,7 +57,7 @@ void nv4_compilers_destroy(nv4_compilers *compilers);
 /* Opens the compiler to find out. */
 bool nv4_compiler_available(nv4_compilers *compilers, nvfp4_compiler compiler);
 
-/* AUTO prefers nvJitLink, unless the source needs NVRTC. `report` may be NULL. */
+/* AUTO tries nvJitLink and then NVRTC, unless the source needs NVRTC. `report` may be NULL. */
 nvfp4_status nv4_compile(nv4_compilers *compilers, nvfp4_compiler compiler, const nv4_source *source, nv4_cubin *cubin,
                          nv4_compile_report *report);
 

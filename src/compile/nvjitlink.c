@@ -2,6 +2,7 @@
 
 #include "base/arith.h"
 
+#include <dlfcn.h>
 #include <stdio.h>
 
 enum { INPUT_PTX = 2, ERROR_UNRECOGNIZED_OPTION = 1 };
@@ -15,6 +16,19 @@ static bool bind_function(nv4_compiler_library *library, const char *stem, void 
         return true;
     snprintf(name, sizeof name, "__nvJitLink%s_%d_0", stem, library->version / 1000);
     return nv4_compiler_bind(library, name, function);
+}
+
+/* Before 12.3 there is no call for it, but each release adds its own number to its functions' names. */
+static int version_of(nv4_compiler_library *library)
+{
+    int (*get_version)(unsigned *major, unsigned *minor) = NULL;
+    unsigned major = 0;
+    unsigned minor = 0;
+    if (bind_function(library, "Version", (void *)&get_version) && get_version(&major, &minor) == 0)
+        return (int)(major * 1000 + minor * 10);
+    if (dlsym(library->handle, "__nvJitLinkCreate_12_2"))
+        return 12020;
+    return dlsym(library->handle, "__nvJitLinkCreate_12_1") ? 12010 : library->version;
 }
 
 static bool bind_library(nv4_compiler_library *library)
@@ -38,12 +52,7 @@ static bool bind_library(nv4_compiler_library *library)
     for (int i = 0; i < NV4_COUNT(functions); i++)
         if (!bind_function(library, functions[i].stem, functions[i].function))
             return false;
-
-    int (*get_version)(unsigned *major, unsigned *minor) = NULL;
-    unsigned major = 0;
-    unsigned minor = 0;
-    if (bind_function(library, "Version", (void *)&get_version) && get_version(&major, &minor) == 0)
-        library->version = (int)(major * 1000 + minor * 10);
+    library->version = version_of(library);
     return true;
 }
 

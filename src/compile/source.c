@@ -5,7 +5,7 @@
 
 #include <string.h>
 
-enum { TENSOR_MAP_BYTES = 128, SMALL_PARAM_BYTES = 4096, LARGE_PARAM_PTX_VERSION = 81 };
+enum { TENSOR_MAP_BYTES = 128, LARGE_PARAM_PTX_VERSION = 81 };
 
 /* Raise it when a change to the compilers' options should retire the cubins in users' caches. */
 enum { OPTIONS_REVISION = 1 };
@@ -25,11 +25,14 @@ static int min_blocks(const nv4_source *source)
     return (int)nv4_max(source->min_blocks, 1);
 }
 
+int nv4_source_ptx_version(const nv4_source *source)
+{
+    return (int)nv4_max(source->ptx_version, source->param_bytes > NV4_SMALL_PARAM_BYTES ? LARGE_PARAM_PTX_VERSION : 0);
+}
+
 void nv4_source_as_ptx(const nv4_source *source, nv4_text *text)
 {
-    int version = source->ptx_version;
-    if (source->param_bytes > SMALL_PARAM_BYTES && version < LARGE_PARAM_PTX_VERSION)
-        version = LARGE_PARAM_PTX_VERSION;
+    int version = nv4_source_ptx_version(source);
     nv4_text_printf(text,
                     ".version %d.%d\n.target %s\n.address_size 64\n\n"
                     ".extern .shared .align 1024 .b8 shared_memory[];\n\n"

@@ -7,7 +7,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-enum { PORTABLE_CLUSTER_BLOCKS = 8 };
+enum { PORTABLE_CLUSTER_BLOCKS = 8, FIRST_DRIVER_WITH_LARGE_PARAMS = 12010 };
 
 /* ---- Loading ----------------------------------------------------------------------------------- */
 
@@ -201,9 +201,21 @@ static nvfp4_status render_and_acquire(nv4_jit *jit, order o, const nv4_hash *mi
     return status;
 }
 
+static nvfp4_status check_param_bytes(const nv4_driver *driver, const nv4_kernel_spec *spec)
+{
+    if (!driver || driver->version >= FIRST_DRIVER_WITH_LARGE_PARAMS || spec->param_bytes <= NV4_SMALL_PARAM_BYTES)
+        return NVFP4_OK;
+    return nv4_fail(NVFP4_ERROR_UNSUPPORTED,
+                    "the list of groups gives kernel %s %d bytes of parameters, and a driver of CUDA %d.%d takes at "
+                    "most %d; install driver 530 or later, or split the list",
+                    spec->name, spec->param_bytes, driver->version / 1000, driver->version % 1000 / 10,
+                    NV4_SMALL_PARAM_BYTES);
+}
+
 nvfp4_status nv4_kernel_acquire(nv4_jit *jit, const nv4_kernel_spec *spec, const nv4_target *target, nv4_load_mode mode,
                                 nv4_kernel_use *use)
 {
+    NV4_TRY(check_param_bytes(jit->device.driver, spec));
     NV4_TRY(nv4_inputs_hash(jit->templates, spec, target, &use->inputs));
     const order from_cache = {spec, target, mode, true, NULL};
     nv4_hash key;

@@ -132,6 +132,20 @@ static CUresult call_encode(const stream_launcher *launcher, const void *argumen
         CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
 }
 
+/* On Blackwell the driver marks some maps over less than 128 KiB as large, which causes illegal accesses now and then.
+ * NVIDIA's remedy, in the release notes of driver 595.71, is to clear that bit. No driver is known to be free of it. */
+static void mend_small_map(const nv4_device *device, const nv4_tensor_view *view, nv4_tensor_map *map)
+{
+    enum { FIRST_BLACKWELL = 10, LAST_BLACKWELL = 12, LARGE_BYTES = 128 << 10, LARGE_BIT = 85 };
+    if (device->major < FIRST_BLACKWELL || device->major > LAST_BLACKWELL)
+        return;
+    uint64_t spanned = view->sizes[0] * (uint64_t)view->element_bytes;
+    for (int axis = 1; axis < view->rank; axis++)
+        spanned += (view->sizes[axis] - 1) * view->strides[axis - 1];
+    if (spanned < LARGE_BYTES)
+        ((unsigned char *)map)[LARGE_BIT / 8] &= (unsigned char)~(1u << LARGE_BIT % 8);
+}
+
 static nvfp4_status encode_map(const nv4_launcher *self, const nv4_tensor_view *view, nv4_tensor_map *map)
 {
     const encoding e = {view, map};
@@ -143,6 +157,7 @@ static nvfp4_status encode_map(const nv4_launcher *self, const nv4_tensor_view *
                         (unsigned long long)view->sizes[1], (unsigned long long)view->sizes[2],
                         (unsigned long long)view->strides[0], (unsigned long long)view->strides[1], view->box[0],
                         view->box[1], view->box[2]);
+    mend_small_map(((const stream_launcher *)self)->device, view, map);
     return NVFP4_OK;
 }
 

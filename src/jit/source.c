@@ -18,7 +18,8 @@ static nv4_source source_of(const nv4_kernel_spec *spec, const nv4_target *targe
                         .min_blocks = spec->min_blocks,
                         .cluster = spec->cluster,
                         .param_bytes = spec->param_bytes,
-                        .needs_nvrtc = spec->needs_nvrtc};
+                        .needs_nvrtc = spec->needs_nvrtc,
+                        .target_is_unnamed = target->is_unnamed};
 }
 
 nvfp4_status nv4_render(const nv4_kernel_spec *spec, const nv4_target *target, nv4_rendering *rendering)

@@ -4,6 +4,8 @@
 #include "base/error.h"
 
 #include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
 #include <strings.h>
 
 enum { KIB = 1024, RESERVED_PER_BLOCK = KIB, OLDEST_ARCH = 80 };
@@ -20,7 +22,7 @@ static const architecture architectures[] = {
     {"sm_80", 80, false, 78, 164, 2048, 108, 1.8, 290},   /* A100 */
     {"sm_86", 86, false, 78, 100, 1536, 84, 0.65, 140},   /* A40 */
     {"sm_89", 89, false, 81, 100, 1536, 142, 0.8, 300},   /* L40S */
-    {"sm_90a", 90, true, 81, 228, 2048, 132, 3.15, 900},  /* H100 */
+    {"sm_90a", 90, true, 80, 228, 2048, 132, 3.15, 900},  /* H100 */
     {"sm_100a", 100, true, 87, 228, 2048, 148, 7, 1800},  /* B200 */
     {"sm_103a", 103, true, 88, 228, 2048, 148, 7, 1800},  /* B300 */
     {"sm_120a", 120, true, 87, 100, 1536, 170, 1.6, 220}, /* RTX 5090 */
@@ -67,8 +69,14 @@ const char *nv4_target_name(int index)
 
 nvfp4_status nv4_target_by_name(const char *name, nv4_target *target)
 {
+    size_t digits = strncasecmp(name, "sm_", 3) == 0 ? strspn(name + 3, "0123456789") : 0;
+    int arch = digits > 0 && digits <= 3 && !name[3 + digits] ? (int)strtol(name + 3, NULL, 10) : 0;
+    if (arch >= OLDEST_ARCH)
+        return nv4_target_by_capability(arch / 10, arch % 10, target);
     const architecture *found = NULL;
-    NV4_TRY(find("arch", name, &found));
+    if (find("arch", name, &found) != NVFP4_OK)
+        return nv4_fail(NVFP4_ERROR_INVALID_ARGUMENT, "%s, or another GPU's plain name, such as sm_87",
+                        nvfp4_last_error());
     describe(found, target);
     return NVFP4_OK;
 }
@@ -92,6 +100,7 @@ nvfp4_status nv4_target_by_capability(int major, int minor, nv4_target *target)
     target->arch = arch;
     target->features = (int)nv4_min(nearest->arch, 90);
     target->specific = false;
+    target->is_unnamed = true;
     target->ptx_version = arch > 90 ? 90 : nearest->ptx_version;
     target->sm_shared = 100 * KIB;
     target->block_shared = target->sm_shared - RESERVED_PER_BLOCK;

@@ -12,6 +12,7 @@ typedef struct nv4_target {
     int arch;         /* 90 */
     int features;     /* whose instructions may be used: `arch`, or an older one */
     bool specific;    /* the instructions of the "a" target may be used; needs features == arch */
+    bool is_unnamed;  /* it is not in the table of targets */
     int ptx_version;  /* the lowest that has the target and what our kernels use there: 80 is 8.0 */
     int block_shared; /* bytes of shared memory for one block, at most */
     int sm_shared;

@@ -23,6 +23,18 @@ static void add_every_variant(nv4_batch *batch, const nv4_setting *setting, cons
     free(candidates);
 }
 
+/* The first with that generation's own instructions, or NULL. */
+static const nv4_setting *setting_for(int generation)
+{
+    const nv4_setting *setting;
+    for (int at = 0; (setting = nv4_setting_at(at)); at++) {
+        int own = setting->target.arch / 10;
+        if (setting->target.specific && own >= 10 && (generation == 0 || own == generation))
+            break;
+    }
+    return setting;
+}
+
 static void run_or_skip(nv4_batch *batch, const char *title)
 {
     if (batch->count == 0)
@@ -35,23 +47,31 @@ Test(blackwell, every_variant)
 {
     static const struct {
         const char *family, *problem;
+        int generation; /* 10 is sm_100a and sm_103a; 0 is every Blackwell */
     } cases[] = {
-        {"gemv-cvt", "gemv:m=37,k=8224,l=2" SWIZZLED},
-        {"mma-cvt", "gemm:m=33,n=130,k=2576,input=fp16"},
-        {"mma-fp4", "gemm:m=65,n=260,k=1296"},
-        {"tcgen05", "gemm:m=65,n=520,k=1824" SWIZZLED},
+        {"gemv-cvt", "gemv:m=37,k=8224,l=2" SWIZZLED, 0},
+        {"mma-cvt", "gemm:m=33,n=130,k=2576,input=fp16", 0},
+        {"mma-fp4", "gemm:m=65,n=260,k=1296", 12},
+        {"tcgen05", "gemm:m=65,n=520,k=1824" SWIZZLED, 10},
     };
     nv4_batch batch = {0};
     const nv4_family *family;
+    int listed = 0;
     for (int index = 0; (family = nv4_family_at(index)); index++) {
-        for (int i = 0; i < NV4_COUNT(cases); i++) {
-            int before = batch.count;
-            if (strcmp(family->name, cases[i].family) != 0)
-                continue;
-            for (int at = 0; nv4_setting_at(at) && batch.count == before; at++)
-                add_every_variant(&batch, nv4_setting_at(at), family, cases[i].problem);
+        if (!family->unproven)
+            continue;
+        int i = 0, before = batch.count;
+        while (i < NV4_COUNT(cases) && strcmp(family->name, cases[i].family) != 0)
+            i++;
+        cr_assert_lt(i, NV4_COUNT(cases), "family %s needs a case here", family->name);
+        listed++;
+        const nv4_setting *setting = setting_for(cases[i].generation);
+        if (setting) {
+            add_every_variant(&batch, setting, family, cases[i].problem);
+            cr_expect_gt(batch.count, before, "%s has no variant on %s", family->name, setting->target.name);
         }
     }
+    cr_assert_eq(listed, NV4_COUNT(cases), "a case names no native family");
     run_or_skip(&batch, "every Blackwell variant");
 }
 

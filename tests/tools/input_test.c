@@ -211,7 +211,7 @@ Test(input, a_full_disk_is_one_error)
                                            "tune --merge records",
                                            "tune --help",
                                            "tune --dry-run --suite moe",
-                                           "tune " GEMV " --emit-ptx",
+                                           "tune gemv:m=4,k=32 --emit-ptx",
                                            "bench --dry-run --suite sweep --json"};
     merge(RECORDS("A"));
     for (size_t i = 0; i < sizeof commands / sizeof *commands; i++) {

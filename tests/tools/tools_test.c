@@ -317,3 +317,32 @@ Test(fit, learns_which_variant_is_faster)
     ASSERT_HAS(err, "not a line from nvfp4-tune --trials");
     cr_assert_str_empty(out);
 }
+
+Test(tools, a_blackwell_gpu_hears_once_of_its_native_kernels)
+{
+    RUN(0, "NVFP4_SIM_DEVICES=sm_120a bench " GEMV " gemv:m=16,k=32");
+    const char *advice = strstr(err, "there are native kernels for sm_120a");
+    cr_assert(advice && !strstr(advice + 1, "there are native"), "%s", err);
+    ASSERT_HAS(advice, "run: nvfp4-tune " GEMV);
+    static const char *const quiet[] = {
+        "bench " GEMV,
+        "NVFP4_SIM_DEVICES=sm_120a bench quantize:m=1,k=16",
+        "NVFP4_SIM_DEVICES=sm_120a bench " GEMV " --features sm_90a",
+        "tune " GEMV " --arch sm_120a",
+        "NVFP4_SIM_DEVICES=sm_120a tune " GEMV " gemv:m=16,k=32 --budget 0.2",
+        "NVFP4_SIM_DEVICES=sm_120a bench " GEMV,
+    };
+    for (size_t i = 0; i < sizeof quiet / sizeof *quiet; i++) {
+        RUN(0, quiet[i]);
+        cr_expect_null(strstr(err, "native kernels"), "%s: %s", quiet[i], err);
+    }
+}
+
+Test(tools, a_cache_can_be_filled_for_an_unnamed_gpu)
+{
+    RUN(0, "tune " GEMV " --arch SM_107");
+    RUN(0, "tune --list");
+    ASSERT_HAS(out, "[target=sm_107 features=sm_90]");
+    RUN(2, "tune " GEMV " --arch sm_107a");
+    ASSERT_HAS(err, "plain name");
+}

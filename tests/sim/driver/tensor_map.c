@@ -22,6 +22,7 @@ CUresult cuTensorMapEncodeTiled(CUtensorMap *opaque, CUtensorMapDataType data_ty
               promotion <= CU_TENSOR_MAP_L2_PROMOTION_L2_256B,
           "this type, interleave, swizzle, promotion or fill is not simulated");
     tensor_map map = {.magic = TENSOR_MAP_MAGIC, .address = (uintptr_t)base, .rank = (uint8_t)rank};
+    map.flags = driver.devices[c->device].architecture.number >= 100 ? TENSOR_MAP_IS_LARGE : 0;
     map.swizzle_bytes = swizzle ? (uint8_t)(16 << swizzle) : 0;
     uint64_t box_bytes = element_bytes[data_type];
     for (uint32_t axis = 0; axis < rank; axis++) {

@@ -28,6 +28,11 @@ static tensor_map read_map(warp *w, uint32_t lane, uint64_t address)
         fault(w, lane, BAD_INSTRUCTION, "0x%" PRIx64 " holds no tensor map of rank %d", address, w->at->mode);
     if (map.swizzle_bytes && map.box[0] * map.strides[0] != map.swizzle_bytes)
         fault(w, lane, BAD_INSTRUCTION, "a box narrower than its swizzle is not simulated");
+    uint64_t spanned = map.strides[0];
+    for (int axis = 0; axis < map.rank; axis++)
+        spanned += (map.sizes[axis] - 1) * map.strides[axis];
+    if ((map.flags & TENSOR_MAP_IS_LARGE) && spanned < 128 << 10)
+        fault(w, lane, BAD_INSTRUCTION, "a tensor map over %" PRIu64 " bytes must have its bit 85 cleared", spanned);
     return map;
 }
 

@@ -40,12 +40,14 @@ outcome launch_run(const launch *l, const byte_set *previous, launch_report *rep
 
 /* What cuTensorMapEncodeTiled leaves in its 128 opaque bytes. */
 typedef struct tensor_map {
-    uint64_t magic, address;
+    uint64_t magic, flags, address;
     uint64_t sizes[5], strides[5]; /* strides[0] is an element's size */
     uint16_t box[5];
     uint8_t rank, swizzle_bytes;
 } tensor_map;
 
+/* Bit 85 of the map. Blackwell's driver sets it even for a tensor too small for it. */
+#define TENSOR_MAP_IS_LARGE (1u << 21)
 #define TENSOR_MAP_MAGIC 0x70616D726F736E74u
 
 #endif

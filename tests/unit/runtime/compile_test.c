@@ -143,6 +143,31 @@ Test(compile, an_error_carries_the_assemblers_words)
     }
 }
 
+Test(compile, an_unnamed_gpu_gets_a_ptx_version_that_knows_it)
+{
+    need_both();
+    nv4_source source = plain;
+    source.target = "sm_87"; /* since PTX 7.4 */
+    source.target_is_unnamed = true;
+    compile_ok(NVFP4_COMPILER_NVJITLINK, &source, NVFP4_COMPILER_NVJITLINK);
+    source.ptx_version = 99;
+    compile_ok(NVFP4_COMPILER_NVJITLINK, &source, NVFP4_COMPILER_NVJITLINK);
+}
+
+Test(compile, auto_tries_nvrtc_when_nvjitlink_fails)
+{
+    need_both();
+    nv4_source source = plain;
+    source.target = "sm_90"; /* too new for the source's PTX version, which only nvJitLink is told */
+    nv4_cubin cubin;
+    cr_expect_eq(nv4_compile(compilers, NVFP4_COMPILER_NVJITLINK, &source, &cubin, NULL), NVFP4_ERROR_COMPILE);
+    compile_ok(NVFP4_COMPILER_AUTO, &source, NVFP4_COMPILER_NVRTC);
+    source.body = "mov.u32 undeclared, 1;";
+    cr_expect_eq(nv4_compile(compilers, NVFP4_COMPILER_AUTO, &source, &cubin, NULL), NVFP4_ERROR_COMPILE);
+    expect_contains(nvfp4_last_error(), "nvJitLink 1");
+    expect_contains(nvfp4_last_error(), "NVRTC 1");
+}
+
 Test(compile, decimal_commas_change_no_cubin)
 {
     need_both();

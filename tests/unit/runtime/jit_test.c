@@ -186,6 +186,46 @@ Test(jit, a_cubin_that_the_driver_rejects_is_rebuilt)
     assert_ok(load(toy_recipe(jit, 1), NV4_LOAD_CACHE_ONLY));
 }
 
+Test(jit, an_old_driver_is_not_given_large_parameters)
+{
+    nv4_recipe *large = toy_recipe(jit, 1), *small = toy_recipe(jit, 2);
+    large->kernels->param_bytes = NV4_SMALL_PARAM_BYTES + 128;
+    small->kernels->param_bytes = NV4_SMALL_PARAM_BYTES;
+    assert_ok(load(large, NV4_LOAD_COMPILE));
+    assert_ok(load(small, NV4_LOAD_COMPILE));
+    nv4_driver *driver = (nv4_driver *)nv4_jit_device(jit)->driver;
+    driver->version = 12000;
+    assert_ok(load(small, NV4_LOAD_CACHE_ONLY));
+    cr_expect_eq(load(large, NV4_LOAD_CACHE_ONLY), NVFP4_ERROR_UNSUPPORTED);
+    expect_contains(nvfp4_last_error(), "driver 530 or later, or split the list");
+    driver->version = 12010;
+    assert_ok(load(large, NV4_LOAD_CACHE_ONLY));
+}
+
+Test(jit, blackwell_maps_over_small_tensors_lose_bit_85)
+{
+    nv4_jit_destroy(jit);
+    cr_assert(sim->set_devices("sm_100a"));
+    jit = open_jit(NULL, root, NVFP4_COMPILER_AUTO);
+    nv4_program *program;
+    assert_ok(nv4_program_create(jit, toy_recipe(jit, 1), NV4_LOAD_COMPILE, &program));
+    /* Two rows span the stride and one row more. */
+    for (uint64_t spanned = (128 << 10) - 16; spanned <= 128 << 10; spanned += 16) {
+        const nv4_tensor_view view = {.base = (void *)256,
+                                      .element_bytes = 2,
+                                      .rank = 2,
+                                      .sizes = {32, 2},
+                                      .strides = {spanned - 64},
+                                      .box = {32, 2}};
+        nv4_tensor_map map;
+        assert_ok(nv4_program_encode(program, &view, &map));
+        uint64_t words[2];
+        memcpy(words, &map, sizeof words);
+        cr_expect_eq(words[1] >> 21 & 1, spanned == 128 << 10, "%d bytes", (int)spanned);
+    }
+    nv4_program_destroy(program);
+}
+
 Test(jit, only_the_trial_that_is_kept_remains)
 {
     nv4_program_request requests[] = {{.recipe = toy_recipe(jit, 1)},
