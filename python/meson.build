@@ -1,11 +1,10 @@
 # The wheel's contents. They are all that has the tag python-runtime, which pyproject.toml asks for.
-python = import('python').find_installation()
 native_folder = python.get_install_dir(pure: false) / '_nvfp4'
 
 foreach package : ['nvfp4', '_nvfp4']
   install_subdir(package,
     install_dir: python.get_install_dir(pure: false),
-    exclude_directories: ['__pycache__'],
+    exclude_directories: ['__pycache__', '_loader/__pycache__', 'vllm/__pycache__'],
     install_tag: 'python-runtime')
 endforeach
 
@@ -17,10 +16,10 @@ shared_library('nvfp4',
   install_dir: native_folder,
   install_tag: 'python-runtime')
 
-foreach tool : [tune_tool, bench_tool]
-  custom_target('packaged-' + tool.name(),
-    input: tool,
-    output: tool.name(),
+foreach name, target : {'nvfp4-tune': tune_tool, 'nvfp4-bench': bench_tool, 'launcher.abi3.so': python_launcher}
+  custom_target('packaged-' + name,
+    input: target,
+    output: name,
     command: [find_program('cp'), '@INPUT@', '@OUTPUT@'],
     install: true,
     install_dir: native_folder,

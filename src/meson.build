@@ -30,4 +30,13 @@ nvfp4_library = library('nvfp4',
 nvfp4_dep = declare_dependency(link_with: nvfp4_library, include_directories: public_include, dependencies: system_deps)
 meson.override_dependency('nvfp4', nvfp4_dep)
 
+# The Python package's native module. A checkout that is run with $NVFP4_LIBRARY finds it here, beside the library.
+python = import('python').find_installation(required: get_option('python'), disabler: true)
+python_launcher = shared_module('launcher', '../python/launcher.c',
+  c_args: '-DPy_LIMITED_API=0x030A0000',
+  include_directories: public_include,
+  dependencies: [python.dependency(version: '>=3.10', required: get_option('python'), disabler: true), system_deps],
+  name_prefix: '',
+  name_suffix: 'abi3.so')
+
 subdir('package')

@@ -8,11 +8,18 @@ from pathlib import Path
 from typing import NoReturn
 
 _FOLDER = Path(__file__).parent
+_LAUNCHER = "launcher.abi3.so"
 _WHEEL_FOLDERS = ("cu13/lib", "nvjitlink/lib", "cuda_nvrtc/lib")
 
 
 def library_path() -> str:
     return os.environ.get("NVFP4_LIBRARY") or str(_FOLDER / "libnvfp4.so")
+
+
+def launcher_path() -> str:
+    """An installed package has its own. In a checkout it is built beside the library."""
+    installed = _FOLDER / _LAUNCHER
+    return str(installed if installed.exists() else Path(library_path()).with_name(_LAUNCHER))
 
 
 def compiler_path() -> str:

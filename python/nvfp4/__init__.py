@@ -10,6 +10,7 @@ from ._format import compute_scale_2, dequantize, quantize, shard, swizzle
 from ._functions import dual, gemm, gemv, grouped, linear, moe
 from ._loader import from_pretrained, load_checkpoint
 from ._modules import Linear
+from ._planning import Support, plan, supported
 from ._runtime import Counters, configure, counters
 
 __version__ = "0.2.0"
@@ -19,6 +20,7 @@ __all__ = [
     "Counters",
     "Error",
     "Linear",
+    "Support",
     "compute_scale_2",
     "configure",
     "contest",
@@ -32,7 +34,9 @@ __all__ = [
     "linear",
     "load_checkpoint",
     "moe",
+    "plan",
     "quantize",
     "shard",
+    "supported",
     "swizzle",
 ]

@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import importlib.machinery
 from ctypes import (
     POINTER,
     Structure,
@@ -20,10 +21,14 @@ from typing import Any, ClassVar, TypeVar
 import _nvfp4
 
 MAX_SEGMENTS = 8
+COUNTER_BYTES = 16384
+PLANNED_M = -1
 COMPILERS = {"auto": 0, "nvjitlink": 1, "nvrtc": 2}
 EFFORTS = {"estimate": 1, "measure": 2, "cache-only": 3}
 TYPES = {"fp16": 1, "bf16": 2, "fp32": 3}
 STATUSES = {"invalid_argument": 1, "cache_miss": 6}
+KINDS = {"global_scale": 1}
+OPERANDS = {"workspace": 3, "counters": 32}
 
 LogCallback = ctypes.CFUNCTYPE(None, c_void_p, c_int, c_char_p)
 
@@ -72,75 +77,30 @@ class PlanOptions(Sized):
     _fields_ = (("variant", c_char_p), ("budget_seconds", c_double), *_all(c_int32, "effort reserved"))
 
 
-_WORKSPACE = (("workspace", c_void_p), ("workspace_size", c_size_t))
-_CLAMP = (("clamp_limit", c_float), ("reserved", c_int32))
-
-
-class GemvArgs(Sized):
-    c_name = "nvfp4_gemv_args"
+class Operand(Structure):
+    c_name = "nvfp4_operand"
     _fields_ = (
-        *_all(c_void_p, "weights weight_scales input input_scales output"),
-        *_WORKSPACE,
-        *_all(GlobalScale, "weight_global_scale input_global_scale"),
+        *_all(c_int32, "name index"),
+        ("device", c_void_p),
+        ("size", c_size_t),
+        ("value", c_double),
+        *_all(c_int32, "reciprocal reserved"),
     )
 
 
-class GemmArgs(Sized):
-    c_name = "nvfp4_gemm_args"
+class OperandInfo(Sized):
+    c_name = "nvfp4_operand_info"
     _fields_ = (
-        ("m", c_int64),
-        *_all(c_void_p, "weights weight_scales input input_scales bias output"),
-        *_WORKSPACE,
-        ("weight_global_scale", GlobalScale * MAX_SEGMENTS),
-        ("input_global_scale", GlobalScale),
-        *_CLAMP,
+        ("text", c_char_p),
+        *_all(c_int32, "name index kind type"),
+        *_all(c_int64, "batches rows columns batch_stride row_stride"),
+        ("bytes", c_size_t),
+        *_all(c_int32, "alignment has_tokens is_swizzled is_written"),
     )
-
-
-class DualArgs(Sized):
-    c_name = "nvfp4_dual_args"
-    _fields_ = (
-        ("m", c_int64),
-        *_all(c_void_p, "gate_weights gate_scales up_weights up_scales input input_scales gate_bias up_bias output"),
-        *_WORKSPACE,
-        *_all(GlobalScale, "gate_global_scale up_global_scale input_global_scale"),
-        *_CLAMP,
-    )
-
-
-class GroupArgs(Sized):
-    c_name = "nvfp4_group_args"
-    _fields_ = (
-        ("m", c_int64),
-        *_all(c_void_p, "weights weight_scales input input_scales output"),
-        *_all(GlobalScale, "weight_global_scale input_global_scale"),
-    )
-
-
-class GroupedArgs(Sized):
-    c_name = "nvfp4_grouped_args"
-    _fields_ = (("group_count", c_int64), ("groups", POINTER(GroupArgs)), *_WORKSPACE)
-
-
-class MoeArgs(Sized):
-    c_name = "nvfp4_moe_args"
-    _fields_ = (
-        ("tokens", c_int64),
-        *_all(c_void_p, "ids route_weights gate_weights gate_scales up_weights up_scales down_weights down_scales"),
-        *_all(c_void_p, "input output"),
-        *_WORKSPACE,
-        *_all(GlobalScale, "gate_global_scale up_global_scale down_global_scale"),
-        *_CLAMP,
-    )
-
-
-class QuantizeArgs(Sized):
-    c_name = "nvfp4_quantize_args"
-    _fields_ = (("m", c_int64), *_all(c_void_p, "input output output_scales"), ("output_global_scale", GlobalScale))
 
 
 _HANDLE_OUT = POINTER(c_void_p)
-# Name, without nvfp4_: the result, then the parameters. Every c_int result is a status.
+# Name, without nvfp4_: the result, then the parameters.
 _PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "version": (c_char_p,),
     "last_error": (c_char_p,),
@@ -150,13 +110,11 @@ _PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "problem_parse": (c_int, c_char_p, _HANDLE_OUT),
     "problem_destroy": (None, c_void_p),
     "plan_create": (c_int, c_void_p, c_void_p, POINTER(PlanOptions), _HANDLE_OUT),
-    "plan_workspace_size": (c_size_t, c_void_p),
-    "run_gemv": (c_int, c_void_p, POINTER(GemvArgs), c_void_p),
-    "run_gemm": (c_int, c_void_p, POINTER(GemmArgs), c_void_p),
-    "run_dual": (c_int, c_void_p, POINTER(DualArgs), c_void_p),
-    "run_grouped": (c_int, c_void_p, POINTER(GroupedArgs), c_void_p),
-    "run_moe": (c_int, c_void_p, POINTER(MoeArgs), c_void_p),
-    "run_quantize": (c_int, c_void_p, POINTER(QuantizeArgs), c_void_p),
+    "problem_format": (c_size_t, c_void_p, c_char_p, c_size_t),
+    "problem_operand_count": (c_int32, c_void_p),
+    "problem_get_operand": (c_int, c_void_p, c_int32, c_int64, POINTER(OperandInfo)),
+    "supported": (c_int, c_void_p, c_void_p, POINTER(PlanOptions)),
+    "plan_workspace_size_for": (c_size_t, c_void_p, c_int64),
     "host_quantize": (c_int, c_void_p, c_int, c_int64, c_int64, GlobalScale, c_int, c_void_p, c_void_p),
 }
 
@@ -172,6 +130,17 @@ def library() -> ctypes.CDLL:
         function = getattr(loaded, f"nvfp4_{name}")
         function.restype, function.argtypes = result, parameters
     return loaded
+
+
+@functools.cache
+def launcher() -> Any:
+    """The module that python/launcher.c makes."""
+    path = _nvfp4.launcher_path()
+    loader = importlib.machinery.ExtensionFileLoader("launcher", path)
+    try:
+        return loader.create_module(importlib.machinery.ModuleSpec("launcher", loader, origin=path))
+    except ImportError as error:
+        raise Error(f"cannot load {path} ({error}); build the library where Python's headers are installed") from None
 
 
 def check(status: int) -> None:

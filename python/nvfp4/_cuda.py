@@ -5,6 +5,7 @@ import ctypes
 import functools
 from collections.abc import Callable, Iterator
 from ctypes import byref, c_char_p, c_int, c_size_t, c_uint64, c_void_p
+from typing import Any, NamedTuple
 
 import torch
 
@@ -17,15 +18,33 @@ _STREAM_NON_BLOCKING = 1
 address: Callable[[torch.Tensor], int] = torch.Tensor.data_ptr
 
 
+class Hooks(NamedTuple):
+    """What the launcher calls for each launch."""
+
+    empty: Callable[[tuple[int, ...], tuple[int, ...], torch.dtype], torch.Tensor]
+    current_stream: Callable[[int], int]
+    enter_gpu: Callable[[int], int]
+    leave_gpu: Callable[[int], int]
+    capture_info: object  # a C function
+
+
+def hooks() -> Hooks:
+    # What PyTorch's own generated code calls. Their public forms take microseconds each.
+    private: Any = torch._C
+    return Hooks(
+        private._dynamo.guards._empty_strided_cuda,
+        private._cuda_getCurrentRawStream,
+        private._cuda_exchangeDevice,
+        private._cuda_maybeExchangeDevice,
+        _driver().cuStreamGetCaptureInfo,
+    )
+
+
 def ordinal(device: torch.device) -> int:
-    if device.type != "cuda":
+    """A call that is planned with tensors on meta is for the current GPU."""
+    if device.type not in ("cuda", "meta"):
         raise ValueError(f"the tensors are on {device}; this operation needs them on a CUDA device")
     return torch.cuda.current_device() if device.index is None else device.index
-
-
-def current_stream(gpu: int) -> int:
-    # What PyTorch's own generated code calls. torch.cuda.current_stream takes microseconds.
-    return torch._C._cuda_getCurrentRawStream(gpu)
 
 
 @functools.cache
@@ -72,26 +91,18 @@ def is_capturing(stream: int) -> bool:
     return status.value != 0
 
 
-def allocate(size: int, stream: int) -> int:
+def allocate_zeros(size: int) -> int:
     """Memory for good, from the driver: PyTorch's allocator would take it from the pool of a graph in the making."""
-    memory = c_uint64()
+    memory, stream = c_uint64(), c_void_p()
     result = _driver().cuMemAlloc_v2(byref(memory), c_size_t(size))
-    if result == _OUT_OF_MEMORY and not is_capturing(stream):
-        torch.cuda.empty_cache()
-        result = _driver().cuMemAlloc_v2(byref(memory), c_size_t(size))
     if result == _OUT_OF_MEMORY:
-        raise torch.OutOfMemoryError(f"no room for a workspace of {size} bytes; a lower max_tokens needs less")
+        raise torch.OutOfMemoryError(f"the GPU has no room for {size} bytes; torch.cuda.empty_cache() may make some")
     _check("cuMemAlloc", result)
-    return memory.value
-
-
-@contextlib.contextmanager
-def side_stream() -> Iterator[c_void_p]:
-    """A stream that no graph captures. Its work is done when the block ends."""
-    stream = c_void_p()
+    # On the caller's stream, a capture would only record this, for a graph that may never be replayed.
     _call("cuStreamCreate", byref(stream), _STREAM_NON_BLOCKING)
     try:
-        yield stream
+        _call("cuMemsetD8Async", memory, 0, c_size_t(size), stream)
         _call("cuStreamSynchronize", stream)
     finally:
         _call("cuStreamDestroy_v2", stream)
+    return memory.value

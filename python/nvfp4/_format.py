@@ -5,8 +5,17 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from ._functions import OUTPUT_TYPES, Scale, one_factor
-from ._operands import BLOCK, SCALE_TYPES, TILE_COLUMNS, TILE_ROWS, require_dtype, require_fp4, swizzled_shape
+from ._functions import Scale, one_factor
+from ._operands import (
+    BLOCK,
+    OUTPUT_TYPES,
+    SCALE_TYPES,
+    TILE_COLUMNS,
+    TILE_ROWS,
+    require_dtype,
+    require_fp4,
+    swizzled_shape,
+)
 
 _LARGEST_PRODUCT = 6 * 448
 

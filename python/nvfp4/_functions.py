@@ -1,31 +1,26 @@
-"""The products. torch.compile traces this layer, so it only sorts arguments for the operators."""
+"""The products. A call like an earlier one goes straight to the launcher, and the others through `_general`."""
 
+# mypy: disable-error-code="no-any-return"
+
+import inspect
 from collections.abc import Sequence
 from numbers import Real
-from typing import Literal
+from typing import Any
 
 import torch
 from torch import Tensor
+from torch.compiler import is_dynamo_compiling
 
-from . import _ops  # noqa: F401  (registers the operators)
-from ._abi import MAX_SEGMENTS
-from ._operands import HALF_TYPES, ONE, Factor, require_dtype
+from . import _autograd, _call, _launch, _ops, _runtime
+from ._operands import Factor, require_one_global_scale
+from ._problems import Activation as Activation
 
 Scale = float | Tensor
-Activation = Literal["none", "silu", "gelu_tanh", "relu2", "silu_clamp"]
-OUTPUT_TYPES = (*HALF_TYPES, torch.float32)
-
-
-def _require_one(name: str, scale_2: object, global_scale: object) -> None:
-    if (scale_2 is None) == (global_scale is None):
-        raise TypeError(
-            f"give exactly one of {name}_scale_2, which multiplies (ModelOpt),"
-            f" and {name}_global_scale, which divides (compressed-tensors)"
-        )
+ALPHA = 1.702  # gpt-oss's
 
 
 def one_factor(name: str, scale_2: Scale | None, global_scale: Scale | None) -> Factor:
-    _require_one(name, scale_2, global_scale)
+    require_one_global_scale(name, scale_2, global_scale)
     scale = global_scale if scale_2 is None else scale_2
     if isinstance(scale, Tensor):
         return Factor(scale, 1.0, scale_2 is None)
@@ -34,41 +29,54 @@ def one_factor(name: str, scale_2: Scale | None, global_scale: Scale | None) -> 
     return Factor(None, float(scale), scale_2 is None)
 
 
-def _factors(
-    name: str, scale_2: Scale | Sequence[Scale] | None, global_scale: Scale | Sequence[Scale] | None, count: int
-) -> list[Factor]:
-    """One for each of `count` parts, from one for all, a sequence, or a tensor with a value for each."""
-    _require_one(name, scale_2, global_scale)
-    given = global_scale if scale_2 is None else scale_2
-    scales: Sequence[Scale | None]
-    if isinstance(given, Tensor) and given.numel() != 1:
-        scales = given.flatten().unbind()
-    else:
-        scales = given if isinstance(given, Sequence) else [given] * count
-    if len(scales) != count:
-        raise ValueError(f"{name} has {len(scales)} global scales; it must have {count}")
-    return [one_factor(name, None, one) if scale_2 is None else one_factor(name, one, None) for one in scales]
+def stated_alpha(alpha: float, activation: str) -> float | None:
+    return alpha if activation == "swiglu_oai" or alpha != ALPHA else None
 
 
-def _input_factors(
-    x_scale: object, scale_2: Scale | Sequence[Scale] | None, global_scale: Scale | Sequence[Scale] | None, count: int
-) -> list[Factor]:
-    if x_scale is not None:
-        return _factors("x", scale_2, global_scale, count)
-    if scale_2 is not None or global_scale is not None:
-        raise TypeError("x has a global scale but no x_scale; 16-bit activations take neither")
-    return [ONE] * count
+def _product(arguments: tuple[Any, ...]) -> Any:
+    """Takes a public function's name, then all of its arguments in order."""
+    result = None if is_dynamo_compiling() else _runtime.repeat(_runtime.launches, arguments)
+    if result is None:
+        return _general(arguments)
+    if isinstance(arguments[-1], Tensor):
+        torch.autograd.graph.increment_version(result)  # of `out`, which autograd may have saved
+    return result
 
 
-def _fields(factors: list[Factor]) -> tuple[list[Tensor | None], list[float], list[bool]]:
-    return [one.tensor for one in factors], [one.number for one in factors], [one.divides for one in factors]
+def _autocast(operation: str, keywords: dict[str, Any]) -> dict[str, Any]:
+    """The arguments that autocast changes: an fp32 x, and biases of another dtype than the operation takes."""
+    x = keywords["x"][0] if operation == "grouped" and keywords["x"] else keywords["x"]
+    if not isinstance(x, Tensor) or x.is_meta or not torch.is_autocast_enabled(x.device.type):
+        return {}
+    dtype, casts = x.dtype, {}
+    if dtype == torch.float32:
+        dtype = torch.get_autocast_dtype(x.device.type)
+        casts["x"] = [one.to(dtype) for one in keywords["x"]] if operation == "grouped" else x.to(dtype)
+    if operation != "moe":
+        dtype = keywords.get("out_dtype") or (torch.float16 if keywords.get("x_scale") is not None else dtype)
+    biases = {name: keywords[name] for name in _call.BIASES if isinstance(keywords.get(name), Tensor)}
+    return casts | {name: bias.to(dtype) for name, bias in biases.items() if bias.dtype != dtype}
 
 
-def _output_type(x: Tensor, out_dtype: torch.dtype | None) -> torch.dtype:
-    if out_dtype is None:
-        return x.dtype if x.dtype in HALF_TYPES else torch.float16
-    require_dtype("out_dtype", out_dtype, OUTPUT_TYPES)
-    return out_dtype
+def _general(arguments: tuple[Any, ...]) -> Any:
+    operation, *values = arguments
+    keywords = dict(zip(PARAMETERS[operation], values, strict=True))
+    if casts := _autocast(operation, keywords):
+        return _product((operation, *(keywords | casts).values()))
+    call = _call.from_keywords(operation, keywords)
+    if operation == "grouped" and not keywords["x"]:
+        return []
+    if _autograd.is_wanted(call):
+        return _autograd.run(call)
+    if is_dynamo_compiling() or type(call.x) not in (Tensor, torch.nn.Parameter) or call.x.is_meta:
+        return _ops.dispatch(call)
+    _runtime.context(call.x.device)
+    if _runtime.launcher().form(arguments) is None:
+        return _ops.dispatch(call)
+    result = _launch.run_first(call, arguments, ["", *_call.leaves(keywords)])
+    if "out" in call.operands:
+        torch.autograd.graph.increment_version(result)
+    return result
 
 
 def linear(
@@ -76,17 +84,18 @@ def linear(
     weight: Tensor,
     weight_scale: Tensor,
     *,
-    weight_scale_2: Scale | None = None,
-    weight_global_scale: Scale | None = None,
+    weight_scale_2: Scale | Sequence[Scale] | None = None,
+    weight_global_scale: Scale | Sequence[Scale] | None = None,
     bias: Tensor | None = None,
+    segments: Sequence[int] = (),
+    out: Tensor | None = None,
 ) -> Tensor:
     """x @ weight.T + bias, for x [..., K] in fp16 or bf16, and a checkpoint's weight [N, K/2] and scales [N, K/16].
 
     Give exactly one global scale: ModelOpt's `weight_scale_2` or compressed-tensors' `weight_global_scale`.
+    `segments` are widths that sum to N, as in a fused QKV. Each has its own global scale.
     """
-    factor = one_factor("weight", weight_scale_2, weight_global_scale)
-    output: Tensor = torch.ops.nvfp4.linear.default(x, weight, weight_scale, bias, *factor)
-    return output
+    return _product(("linear", x, weight, weight_scale, weight_scale_2, weight_global_scale, bias, segments, out))
 
 
 def gemv(
@@ -100,13 +109,13 @@ def gemv(
     x_scale_2: Scale | None = None,
     x_global_scale: Scale | None = None,
     out_dtype: torch.dtype | None = None,
+    out: Tensor | None = None,
 ) -> Tensor:
     """weight @ x, for x [K] or [L, K] and weight [M, K/2] or [L, M, K/2]. An operand without L serves all batches."""
-    factors = [one_factor("weight", weight_scale_2, weight_global_scale)]
-    factors += _input_factors(x_scale, x_scale_2, x_global_scale, 1)
-    dtype = _output_type(x, out_dtype)
-    output: Tensor = torch.ops.nvfp4.gemv.default(x, weight, dtype, x_scale, weight_scale, *_fields(factors))
-    return output
+    return _product((
+        "gemv", x, weight, weight_scale, weight_scale_2, weight_global_scale, x_scale, x_scale_2, x_global_scale,
+        out_dtype, out,
+    ))  # fmt: skip
 
 
 def gemm(
@@ -124,26 +133,22 @@ def gemm(
     clamp_limit: float = 0.0,
     segments: Sequence[int] = (),
     out_dtype: torch.dtype | None = None,
+    out: Tensor | None = None,
 ) -> Tensor:
     """activation(x @ weight.T + bias), for x [..., K] and weight [N, K/2], or x [L, M, K] and weight [L, N, K/2].
 
-    `segments` are widths that sum to N, as in a fused QKV. Each has its own global scale.
+    `segments` are as for `linear`.
     """
-    if len(segments) > MAX_SEGMENTS:
-        raise ValueError(f"there are {len(segments)} segments; at most {MAX_SEGMENTS} are supported")
-    factors = _factors("weight", weight_scale_2, weight_global_scale, len(segments) or 1)
-    factors += _input_factors(x_scale, x_scale_2, x_global_scale, 1)
-    dtype = _output_type(x, out_dtype)
-    output: Tensor = torch.ops.nvfp4.gemm.default(
-        x, weight, dtype, x_scale, weight_scale, bias, activation, clamp_limit, list(segments), *_fields(factors)
-    )
-    return output
+    return _product((
+        "gemm", x, weight, weight_scale, weight_scale_2, weight_global_scale, x_scale, x_scale_2, x_global_scale, bias,
+        activation, clamp_limit or None, segments, out_dtype, out,
+    ))  # fmt: skip
 
 
 def dual(
     x: Tensor,
-    gate: Tensor,
-    gate_scale: Tensor,
+    gate: Tensor | None,
+    gate_scale: Tensor | None,
     up: Tensor,
     up_scale: Tensor,
     *,
@@ -158,27 +163,20 @@ def dual(
     up_bias: Tensor | None = None,
     activation: Activation = "silu",
     clamp_limit: float = 0.0,
+    alpha: float = ALPHA,
+    interleaved: bool = False,
     out_dtype: torch.dtype | None = None,
+    out: Tensor | None = None,
 ) -> Tensor:
-    """activation(x @ gate.T + gate_bias) * (x @ up.T + up_bias), rounded once. Shapes are as for `gemm`."""
-    factors = [one_factor("gate", gate_scale_2, gate_global_scale), one_factor("up", up_scale_2, up_global_scale)]
-    factors += _input_factors(x_scale, x_scale_2, x_global_scale, 1)
-    dtype = _output_type(x, out_dtype)
-    output: Tensor = torch.ops.nvfp4.dual.default(
-        x,
-        gate,
-        dtype,
-        x_scale,
-        gate_scale,
-        up,
-        up_scale,
-        gate_bias,
-        up_bias,
-        activation,
-        clamp_limit,
-        *_fields(factors),
-    )
-    return output
+    """activation(x @ gate.T + gate_bias) * (x @ up.T + up_bias), rounded once. Shapes are as for `gemm`.
+
+    If `interleaved`, up, up_scale and up_bias have 2N rows, the even ones being the gate's, and the gate's are None.
+    """
+    return _product((
+        "dual", x, gate, gate_scale, up, up_scale, gate_scale_2, gate_global_scale, up_scale_2, up_global_scale,
+        x_scale, x_scale_2, x_global_scale, gate_bias, up_bias, activation, clamp_limit or None,
+        stated_alpha(alpha, activation), interleaved, out_dtype, out,
+    ))  # fmt: skip
 
 
 def grouped(
@@ -198,20 +196,10 @@ def grouped(
 
     The plan is for `max_m` rows in each group. By default that is the power of two that covers the largest group.
     """
-    count = len(x)
-    for name, given in (("weight", weight), ("weight_scale", weight_scale), ("x_scale", x_scale), ("max_m", max_m)):
-        if given is not None and len(given) != count:
-            raise ValueError(f"x has {count} groups and {name} has {len(given)}; they must be equal")
-    factors = _factors("weight", weight_scale_2, weight_global_scale, count)
-    factors += _input_factors(x_scale, x_scale_2, x_global_scale, count)
-    if not count:
-        return []
-    dtype = _output_type(x[0], out_dtype)
-    x_scales = [None] * count if x_scale is None else list(x_scale)
-    outputs: list[Tensor] = torch.ops.nvfp4.grouped.default(
-        list(x), list(weight), dtype, x_scales, list(weight_scale), list(max_m or ()), *_fields(factors)
-    )
-    return outputs
+    return _product((
+        "grouped", x, weight, weight_scale, weight_scale_2, weight_global_scale, x_scale, x_scale_2, x_global_scale,
+        max_m, out_dtype,
+    ))  # fmt: skip
 
 
 def moe(
@@ -231,25 +219,32 @@ def moe(
     up_global_scale: Scale | None = None,
     down_scale_2: Scale | None = None,
     down_global_scale: Scale | None = None,
+    gate_bias: Tensor | None = None,
+    up_bias: Tensor | None = None,
+    down_bias: Tensor | None = None,
     activation: Activation = "silu",
     clamp_limit: float = 0.0,
+    alpha: float = ALPHA,
+    interleaved: bool = False,
+    route_on_input: bool = False,
+    expert_map: Tensor | None = None,
     out_dtype: torch.dtype | None = None,
+    out: Tensor | None = None,
 ) -> Tensor:
     """The sum over j of route_weights[..., j] * down[e](activation(gate[e] x) * up[e] x), where e is ids[..., j].
 
     x is [..., H], gate and up are [E, I, H/2], and down is [E, H, I/2]. A global scale is one value, or a tensor
     with one for each expert. With no gate, an expert is down(activation(up x)). An id out of range adds nothing.
+
+    Biases are [E, I] and [E, H]. `interleaved` is as for `dual`. With `route_on_input` the route weights multiply x,
+    not the result. With `expert_map`, e is expert_map[ids[..., j]].
     """
-    weights, scales = [up, down], [up_scale, down_scale]
-    factors = [one_factor("up", up_scale_2, up_global_scale), one_factor("down", down_scale_2, down_global_scale)]
-    if gate is not None and gate_scale is not None:
-        weights.append(gate)
-        scales.append(gate_scale)
-        factors.append(one_factor("gate", gate_scale_2, gate_global_scale))
-    elif any(part is not None for part in (gate, gate_scale, gate_scale_2, gate_global_scale)):
-        raise TypeError("give gate, gate_scale and the gate's global scale together, or none of them")
-    dtype = _output_type(x, out_dtype)
-    output: Tensor = torch.ops.nvfp4.moe.default(
-        x, dtype, ids, route_weights, weights, scales, activation, clamp_limit, *_fields(factors)
-    )
-    return output
+    return _product((
+        "moe", x, ids, route_weights, gate, gate_scale, up, up_scale, down, down_scale, gate_scale_2, gate_global_scale,
+        up_scale_2, up_global_scale, down_scale_2, down_global_scale, gate_bias, up_bias, down_bias, activation,
+        clamp_limit or None, stated_alpha(alpha, activation), interleaved, route_on_input, expert_map, out_dtype, out,
+    ))  # fmt: skip
+
+
+PRODUCTS = (linear, gemv, gemm, dual, grouped, moe)
+PARAMETERS = {function.__name__: tuple(inspect.signature(function).parameters) for function in PRODUCTS}

@@ -1,6 +1,7 @@
 """From tensors to what the library is told about them. Whatever it cannot be told raises here."""
 
 import functools
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import torch
@@ -12,6 +13,7 @@ BLOCK = 16
 ALIGNMENT = 16
 TYPE_NAMES = {torch.float16: "fp16", torch.bfloat16: "bf16", torch.float32: "fp32"}
 HALF_TYPES = (torch.float16, torch.bfloat16)
+OUTPUT_TYPES = (*HALF_TYPES, torch.float32)
 VALUE_TYPES = (torch.uint8, torch.float4_e2m1fn_x2)
 SCALE_TYPES = (torch.float8_e4m3fn, torch.uint8)
 TILE_ROWS, TILE_COLUMNS = 128, 4
@@ -27,9 +29,6 @@ class Factor(NamedTuple):
 
     def keyword(self, operand: str) -> str:
         return f"{operand}_global_scale" if self.divides else f"{operand}_scale_2"
-
-
-ONE = Factor(None, 1.0, False)
 
 
 class Layout(NamedTuple):
@@ -52,12 +51,6 @@ class Layout(NamedTuple):
     @property
     def has_packed_rows(self) -> bool:
         return self.row_stride == self.k // 2 and (self.swizzled or self.scale_row_stride == self.k // BLOCK)
-
-
-class Operand(NamedTuple):
-    layout: Layout
-    values: int
-    scales: int  # 0 for 16-bit values
 
 
 def swizzled_shape(stack: tuple[int, ...], rows: int, k: int) -> tuple[int, ...]:
@@ -138,24 +131,14 @@ def _layout(name: str, values: _Form, scales: _Form | None) -> Layout:
     return Layout("fp4", stack, shape[-2], shape[-1] * 2, swizzled, *strides, *scale_strides)
 
 
-def operand(name: str, values: Tensor, scales: Tensor | None, device: torch.device) -> Operand:
-    """Holds addresses only: the caller keeps the tensors alive until it has launched."""
-    require_device(name, values, device)
+def layout(name: str, values: Tensor, scales: Tensor | None) -> Layout:
     form = (values.dtype, values.shape, values.stride())
-    if scales is None:
-        return Operand(_layout(name, form, None), _cuda.address(values), 0)
-    require_device(f"{name}_scale", scales, device)
-    layout = _layout(name, form, (scales.dtype, scales.shape, scales.stride()))
-    return Operand(layout, _cuda.address(values), _cuda.address(scales))
-
-
-def is_packed(tensor: Tensor) -> bool:
-    return tensor.is_contiguous() and tensor.data_ptr() % ALIGNMENT == 0
+    return _layout(name, form, None if scales is None else (scales.dtype, scales.shape, scales.stride()))
 
 
 def packed(name: str, tensor: Tensor) -> Tensor:
     """Copies activations that have gaps. Their strides change from call to call, and each would need a kernel."""
-    if is_packed(tensor):
+    if tensor.is_contiguous() and tensor.data_ptr() % ALIGNMENT == 0:
         return tensor
     require_dense_rows(name, tensor)
     plain = tensor.view(torch.uint8) if tensor.dtype.itemsize == 1 else tensor
@@ -169,25 +152,27 @@ def require_dense_rows(name: str, tensor: Tensor) -> None:
         raise ValueError(f"{name} has strides {list(tensor.stride())}; its last dimension must be contiguous")
 
 
-def alignment(addresses: int) -> int:
-    """Of all the addresses that were or-ed together."""
-    addresses |= ALIGNMENT
+def alignment(tensors: Iterable[Tensor | None]) -> int:
+    """What all of their addresses are multiples of."""
+    addresses = ALIGNMENT
+    for tensor in tensors:
+        if tensor is not None:
+            addresses |= int(tensor.storage_offset()) * tensor.itemsize if tensor.is_meta else _cuda.address(tensor)
     return addresses & -addresses
 
 
-def global_scale(name: str, factor: Factor, device: torch.device, count: int = 1) -> tuple[int | None, float, bool]:
-    """The fields of an nvfp4_global_scale. A single value in a CPU tensor counts as a number, as in PyTorch."""
-    tensor, number, divides = factor
-    if tensor is None:
-        return None, number, divides
-    if tensor.dtype is not torch.float32 or tensor.numel() != count or not tensor.is_contiguous():
-        require_dtype(factor.keyword(name), tensor.dtype, (torch.float32,))
+def require_global_scale(name: str, tensor: Tensor, count: int) -> None:
+    require_dtype(name, tensor.dtype, (torch.float32,))
+    if tensor.numel() != count or not tensor.is_contiguous():
         raise ValueError(
-            f"{factor.keyword(name)} has shape {list(tensor.shape)} and strides {list(tensor.stride())};"
+            f"{name} has shape {list(tensor.shape)} and strides {list(tensor.stride())};"
             f" it must hold {'one value' if count == 1 else f'one value, or {count} contiguous values'}"
         )
-    if count == 1 and tensor.is_cpu:
-        return None, tensor.item(), divides
-    if tensor.device != device:
-        require_device(factor.keyword(name), tensor, device)
-    return _cuda.address(tensor), 1.0, divides
+
+
+def require_one_global_scale(name: str, scale_2: object, global_scale: object) -> None:
+    if (scale_2 is None) == (global_scale is None):
+        raise TypeError(
+            f"give exactly one of {name}_scale_2, which multiplies (ModelOpt),"
+            f" and {name}_global_scale, which divides (compressed-tensors)"
+        )

@@ -1,36 +1,38 @@
-"""The custom operators, torch.ops.nvfp4.*. Each has a function that makes its outputs, which is its fake form too.
+"""The custom operators, torch.ops.nvfp4.*, for torch.compile and whatever else intercepts PyTorch's dispatcher.
 
-Several global scales travel as three lists, one for each field of `Factor`: the weights' first, then the inputs'.
+The products share one schema, which spells out a `Call`.
 """
 
+import functools
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
 
-from . import _launch
-from ._launch import Epilogue, Matrix
+from . import _abi, _call, _launch, _runtime
+from ._call import Call, Options
 from ._operands import (
     BLOCK,
-    HALF_TYPES,
-    TILE_SHAPE,
+    TYPE_NAMES,
     Factor,
-    global_scale,
+    packed,
     require_dense_rows,
     require_device,
     require_dtype,
-    swizzled_shape,
+    require_global_scale,
 )
 
-_library = torch.library.Library("nvfp4", "DEF")
-_FACTORS = "Tensor?[] factors, float[] numbers, bool[] divides"
+library = torch.library.Library("nvfp4", "DEF")
 _FACTOR = "Tensor? factor, float number, bool divides"
+CALL = (
+    "Tensor[] tensors, float[] numbers, str names,"
+    " str activation, int[] sizes, ScalarType? dtype, bool interleaved, bool route_on_input"
+)
 _Function = TypeVar("_Function", bound=Callable[..., Any])
-_Tensors = list[Tensor | None]
 
 
-def _operator(schema: str, fake: Callable[..., Any]) -> Callable[[_Function], _Function]:
+def operator(schema: str, fake: Callable[..., Any]) -> Callable[[_Function], _Function]:
     def checked_fake(*arguments: Any) -> Any:
         # One meta tensor among real ones sends the call here too, and its output would be uninitialised memory.
         flat = [one for given in arguments for one in (given if isinstance(given, list) else [given])]
@@ -41,181 +43,100 @@ def _operator(schema: str, fake: Callable[..., Any]) -> Callable[[_Function], _F
 
     # torch.library.custom_op would add an autograd layer in Python to every call.
     def register(function: _Function) -> _Function:
-        name = _library.define(schema, tags=(torch.Tag.pt2_compliant_tag, torch.Tag.needs_fixed_stride_order))
-        _library.impl(name, function, "CompositeExplicitAutograd")
-        torch.library.register_fake(f"nvfp4::{name}", checked_fake, lib=_library)
+        name = library.define(schema, tags=(torch.Tag.pt2_compliant_tag, torch.Tag.needs_fixed_stride_order))
+        library.impl(name, function, "CompositeExplicitAutograd")
+        torch.library.register_fake(f"nvfp4::{name}", checked_fake, lib=library)
         return function
 
     return register
 
 
-def _product(x: Tensor, weight: Tensor, dtype: torch.dtype, *_: object) -> Tensor:
-    if not x.dim() or weight.dim() < 2:
-        raise ValueError(
-            f"x has shape {list(x.shape)} and the weight {list(weight.shape)}; they must be [..., K] and [N, K/2]"
-        )
-    return x.new_empty((*x.shape[:-1], weight.shape[-2]), dtype=dtype)
+def as_call(operation: str, tensors: list[Tensor], numbers: list[float], names: str, *options: Any) -> Call:
+    activation, sizes, *others = options
+    operands = dict(zip(names.split(), (*tensors, *numbers), strict=True))
+    return Call(operation, operands, Options(activation, tuple(sizes), *others))
 
 
-def _linear_output(x: Tensor, weight: Tensor, *_: object) -> Tensor:
-    require_dtype("x", x.dtype, HALF_TYPES)
-    if weight.dim() != 2:
-        raise ValueError(f"weight has shape {list(weight.shape)}; it must be [N, K/2]")
-    return _product(x, weight, x.dtype)
+def _fake_product(operation: str, *arguments: Any) -> Tensor | list[Tensor]:
+    call = as_call(operation, *arguments)
+    outputs = [call.x.new_empty(shape, dtype=dtype) for shape, dtype in _call.outputs(call).values()]
+    return outputs if operation == "grouped" else outputs[0]
 
 
-# A GEMM, with few arguments because each costs time on the path that models take.
-@_operator(f"linear(Tensor x, Tensor weight, Tensor weight_scale, Tensor? bias, {_FACTOR}) -> Tensor", _linear_output)
-def _linear(
-    x: Tensor,
-    weight: Tensor,
-    weight_scale: Tensor,
-    bias: Tensor | None,
-    factor: Tensor | None,
-    number: float,
-    divides: bool,
-) -> Tensor:
-    output = _linear_output(x, weight)
-    _launch.linear(x, weight, weight_scale, Factor(factor, number, divides), output, bias)
-    return output
+def _define_product(operation: str) -> None:
+    results = "Tensor[]" if operation == "grouped" else "Tensor"
+
+    @operator(f"{operation}({CALL}) -> {results}", functools.partial(_fake_product, operation))
+    def run(*given: Any) -> Any:
+        arguments = (*given, operation)
+        result = _runtime.repeat(_runtime.launches, arguments)
+        if result is not None:
+            return result
+        call = as_call(operation, *given)
+        return _launch.run_first(call, arguments, list(call.operands))
 
 
-@_operator(
-    "gemm(Tensor x, Tensor weight, ScalarType dtype, Tensor? x_scale, Tensor weight_scale, Tensor? bias,"
-    f" str activation, float clamp_limit, int[] segments, {_FACTORS}) -> Tensor",
-    _product,
-)
-def _gemm(
-    x: Tensor,
-    weight: Tensor,
-    dtype: torch.dtype,
-    x_scale: Tensor | None,
-    weight_scale: Tensor,
-    bias: Tensor | None,
-    activation: str,
-    clamp_limit: float,
-    segments: list[int],
-    *fields: list[Any],
-) -> Tensor:
-    output = _product(x, weight, dtype)
-    *factors, x_factor = map(Factor, *fields)
-    epilogue = Epilogue(activation, clamp_limit)
-    _launch.gemm(Matrix(x, x_scale, x_factor), weight, weight_scale, factors, output, bias, epilogue, tuple(segments))
-    return output
+for _operation in ("linear", "gemv", "gemm", "dual", "grouped", "moe"):
+    _define_product(_operation)
 
 
-def _gemv_output(x: Tensor, weight: Tensor, dtype: torch.dtype, *_: object) -> Tensor:
-    if x.dim() not in (1, 2) or weight.dim() not in (2, 3):
-        raise ValueError(
-            f"x has shape {list(x.shape)} and weight {list(weight.shape)};"
-            " they must be [K] or [L, K], and [M, K/2] or [L, M, K/2]"
-        )
-    return x.new_empty((*(weight.shape[:-2] or x.shape[:-1]), weight.shape[-2]), dtype=dtype)
+def as_arguments(call: Call) -> tuple[Any, ...]:
+    """All but `out`."""
+    tensors = {name: value for name, value in call.operands.items() if isinstance(value, Tensor) and name != "out"}
+    numbers = {name: value for name, value in call.operands.items() if not isinstance(value, Tensor)}
+    activation, sizes, dtype, interleaved, route_on_input, *_ = call.options
+    names = " ".join([*tensors, *numbers])
+    return (
+        list(tensors.values()),
+        list(numbers.values()),
+        names,
+        activation,
+        list(sizes),
+        dtype,
+        interleaved,
+        route_on_input,
+    )
 
 
-@_operator(
-    f"gemv(Tensor x, Tensor weight, ScalarType dtype, Tensor? x_scale, Tensor weight_scale, {_FACTORS}) -> Tensor",
-    _gemv_output,
-)
-def _gemv(
-    x: Tensor, weight: Tensor, dtype: torch.dtype, x_scale: Tensor | None, weight_scale: Tensor, *fields: list[Any]
-) -> Tensor:
-    output = _gemv_output(x, weight, dtype)
-    factor, x_factor = map(Factor, *fields)
-    if x_scale is not None and 0 < x_scale.dim() <= len(TILE_SHAPE):
-        x_scale = x_scale.unsqueeze(-2)
-    _launch.gemv(Matrix(x.unsqueeze(-2), x_scale, x_factor), Matrix(weight, weight_scale, factor), output)
-    return output
+def dispatch(call: Call) -> Any:
+    result, out = getattr(torch.ops.nvfp4, call.operation).default(*as_arguments(call)), call.operands.get("out")
+    if out is None:
+        return result
+    _call.require_fitting_output("out", out, tuple(result.shape), result.dtype)
+    require_device("out", out, result.device)
+    return out.copy_(result)
 
 
-@_operator(
-    "dual(Tensor x, Tensor gate, ScalarType dtype, Tensor? x_scale, Tensor gate_scale, Tensor up, Tensor up_scale,"
-    f" Tensor? gate_bias, Tensor? up_bias, str activation, float clamp_limit, {_FACTORS}) -> Tensor",
-    _product,
-)
-def _dual(
-    x: Tensor,
-    gate: Tensor,
-    dtype: torch.dtype,
-    x_scale: Tensor | None,
-    gate_scale: Tensor,
-    up: Tensor,
-    up_scale: Tensor,
-    gate_bias: Tensor | None,
-    up_bias: Tensor | None,
-    activation: str,
-    clamp_limit: float,
-    *fields: list[Any],
-) -> Tensor:
-    output = _product(x, gate, dtype)
-    gate_factor, up_factor, x_factor = map(Factor, *fields)
-    matrices = Matrix(x, x_scale, x_factor), Matrix(gate, gate_scale, gate_factor), Matrix(up, up_scale, up_factor)
-    _launch.dual(*matrices, output, Epilogue(activation, clamp_limit), (gate_bias, up_bias))
-    return output
+def _number(factor: Factor) -> float:
+    """For a factor that is a number, or a tensor on the CPU."""
+    if factor.tensor is None:
+        return factor.number
+    require_device(factor.keyword("weight"), factor.tensor, torch.device("cpu"))
+    require_global_scale(factor.keyword("weight"), factor.tensor, 1)
+    return factor.tensor.item()
 
 
-def _grouped_outputs(xs: list[Tensor], weights: list[Tensor], dtype: torch.dtype, *_: object) -> list[Tensor]:
-    return [_product(x, weight, dtype) for x, weight in zip(xs, weights, strict=True)]
+def _host_quantize(x: Tensor, factor: Factor, values: Tensor, scales: Tensor, swizzled: bool) -> None:
+    require_dtype("x", x.dtype, tuple(TYPE_NAMES))
+    scale = _abi.GlobalScale(None, _number(factor), factor.divides)
+    x = packed("x", x)
+    kind = _abi.TYPES[TYPE_NAMES[x.dtype]]
+    run = _abi.library().nvfp4_host_quantize
+    _abi.check(run(x.data_ptr(), kind, *x.shape, scale, swizzled, values.data_ptr(), scales.data_ptr()))
 
 
-@_operator(
-    "grouped(Tensor[] xs, Tensor[] weights, ScalarType dtype, Tensor?[] x_scales, Tensor[] weight_scales,"
-    f" int[] max_m, {_FACTORS}) -> Tensor[]",
-    _grouped_outputs,
-)
-def _grouped(
-    xs: list[Tensor],
-    weights: list[Tensor],
-    dtype: torch.dtype,
-    x_scales: _Tensors,
-    weight_scales: list[Tensor],
-    max_m: list[int],
-    *fields: list[Any],
-) -> list[Tensor]:
-    outputs = _grouped_outputs(xs, weights, dtype)
-    factors = list(map(Factor, *fields))
-    inputs = list(map(Matrix, xs, x_scales, factors[len(xs) :]))
-    _launch.grouped(inputs, list(map(Matrix, weights, weight_scales, factors)), outputs, max_m)
-    return outputs
-
-
-def _moe_output(x: Tensor, dtype: torch.dtype, *_: object) -> Tensor:
-    return x.new_empty(x.shape, dtype=dtype)
-
-
-# The lists hold up, down and, if there is one, gate.
-@_operator(
-    "moe(Tensor x, ScalarType dtype, Tensor ids, Tensor route_weights, Tensor[] weights, Tensor[] scales,"
-    f" str activation, float clamp_limit, {_FACTORS}) -> Tensor",
-    _moe_output,
-)
-def _moe(
-    x: Tensor,
-    dtype: torch.dtype,
-    ids: Tensor,
-    route_weights: Tensor,
-    weights: list[Tensor],
-    scales: list[Tensor],
-    activation: str,
-    clamp_limit: float,
-    *fields: list[Any],
-) -> Tensor:
-    output = _moe_output(x, dtype)
-    projections = dict(zip(("up", "down", "gate"), map(Matrix, weights, scales, map(Factor, *fields)), strict=False))
-    _launch.moe(x, ids, route_weights, projections, output, Epilogue(activation, clamp_limit))
-    return output
+def _device_quantize(x: Tensor, factor: Factor, values: Tensor, scales: Tensor, swizzled: bool) -> None:
+    scale = factor.number if factor.tensor is None else factor.tensor
+    operands = {"x": x, factor.keyword("weight"): scale, "out": values, "out_scale": scales}
+    _launch.run(Call("quantize", operands, Options(swizzled=swizzled)))
 
 
 def _quantize_outputs(x: Tensor, swizzled: bool, *_: object) -> tuple[Tensor, Tensor]:
-    if x.dim() < 1 + swizzled or x.shape[-1] % BLOCK:
-        form = "[..., M, K]" if swizzled else "[..., K]"
-        raise ValueError(f"x has shape {list(x.shape)}; it must be {form}, with K a multiple of {BLOCK}")
-    *leading, k = x.shape
-    shape = swizzled_shape(tuple(leading[:-1]), leading[-1], k) if swizzled else (*leading, k // BLOCK)
-    return x.new_empty((*leading, k // 2), dtype=torch.uint8), x.new_empty(shape, dtype=torch.float8_e4m3fn)
+    values, scales = _call.quantized_shapes(x, swizzled)
+    return x.new_empty(values, dtype=torch.uint8), x.new_empty(scales, dtype=torch.float8_e4m3fn)
 
 
-@_operator(f"quantize(Tensor x, bool swizzled, {_FACTOR}) -> (Tensor, Tensor)", _quantize_outputs)
+@operator(f"quantize(Tensor x, bool swizzled, {_FACTOR}) -> (Tensor, Tensor)", _quantize_outputs)
 def _quantize(x: Tensor, swizzled: bool, *fields: Any) -> tuple[Tensor, Tensor]:
     values, scales = _quantize_outputs(x, swizzled)
     require_dense_rows("x", x)
@@ -224,8 +145,8 @@ def _quantize(x: Tensor, swizzled: bool, *fields: Any) -> tuple[Tensor, Tensor]:
         rows = x.shape[-2] if swizzled else x.numel() // x.shape[-1]
         matrices = x.reshape(-1, rows, x.shape[-1])
         count = len(matrices)
-        scale_parts = scales.view(count, 1 if swizzled else rows, -1)
-        run = _launch.host_quantize if x.is_cpu else _launch.quantize
+        scale_parts = scales.view(count, *_call.quantized_shapes(matrices[0], swizzled)[1])
+        run = _host_quantize if x.is_cpu else _device_quantize
         for matrix, value_part, scale_part in zip(matrices, values.view(count, rows, -1), scale_parts, strict=True):
             run(matrix, Factor(*fields), value_part, scale_part, swizzled)
     return values, scales
@@ -235,21 +156,19 @@ def _dequantize_output(weight: Tensor, dtype: torch.dtype, *_: object) -> Tensor
     return weight.new_empty((*weight.shape[:-1], weight.shape[-1] * 2), dtype=dtype)
 
 
-@_operator(f"dequantize(Tensor weight, ScalarType dtype, Tensor weight_scale, {_FACTOR}) -> Tensor", _dequantize_output)
+@operator(f"dequantize(Tensor weight, ScalarType dtype, Tensor weight_scale, {_FACTOR}) -> Tensor", _dequantize_output)
 def _dequantize(weight: Tensor, dtype: torch.dtype, weight_scale: Tensor, *fields: Any) -> Tensor:
     """Plain PyTorch, for any device. Both tensors are uint8, and the scales are row-major."""
     factor = Factor(*fields)
     tensor = factor.tensor
-    if tensor is not None and tensor.numel() > 1 and weight.dim() == 3:
-        require_device(factor.keyword("weight"), tensor, weight.device)
-        global_scale("weight", factor, weight.device, len(weight))
-        scale = tensor.reshape(-1, 1, 1, 1)
+    if tensor is None or (tensor.is_cpu and tensor.numel() == 1):
+        # A tensor all the same, because PyTorch divides by a number through its reciprocal.
+        scale = weight.new_full((), _number(factor), dtype=torch.float32)
     else:
-        address, number, _ = global_scale("weight", factor, weight.device)
-        # A tensor either way, because PyTorch divides by a number through its reciprocal.
-        scale = (
-            tensor.reshape(()) if tensor is not None and address else weight.new_full((), number, dtype=torch.float32)
-        )
+        is_stack = tensor.numel() > 1 and weight.dim() == 3
+        require_device(factor.keyword("weight"), tensor, weight.device)
+        require_global_scale(factor.keyword("weight"), tensor, len(weight) if is_stack else 1)
+        scale = tensor.reshape((-1, 1, 1, 1) if is_stack else ())
     codes = torch.stack((weight & 0xF, weight >> 4), dim=-1).reshape(*weight_scale.shape, BLOCK)
     # An e2m1 code's bits, moved into an e4m3, are its value / 64.
     values = ((codes & 7) << 2 | (codes & 8) << 4).view(torch.float8_e4m3fn).float() * 64

@@ -1,13 +1,17 @@
-"""Settings, contexts, plans and workspaces. None is ever destroyed, because a captured graph may refer to it."""
+"""Settings, contexts, plans and counters. None is ever destroyed, because a captured graph may refer to it."""
 
+import contextlib
+import ctypes
 import dataclasses
+import functools
 import logging
 import operator
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from ctypes import c_void_p
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeVar
 
 import torch
 
@@ -16,6 +20,8 @@ import _nvfp4
 from . import _abi, _cuda
 
 _LOG_LEVELS = {1: logging.WARNING, 2: logging.INFO}
+_COUNTER_SLAB = 2 << 20  # the least that the driver maps
+_Result = TypeVar("_Result")
 _logger = logging.getLogger("nvfp4")
 
 
@@ -44,29 +50,81 @@ class Counters(NamedTuple):
     compiles: int
 
 
-class _Plan(NamedTuple):
-    handle: c_void_p
-    run: Callable[[c_void_p, _abi.Sized, int], int]
-    workspace_size: int
+class _WorkspaceCounters(dict[tuple[int, int, int], int]):
+    """The one part of a workspace that must be clear, by GPU, stream and capture (0 for none).
+
+    So each graph has its own, and graphs may replay at the same time, wherever they were captured.
+    """
+
+    def __init__(self) -> None:
+        self._spare: dict[int, list[int]] = {}
+        self._lock = threading.Lock()
+
+    def __missing__(self, key: tuple[int, int, int]) -> int:
+        with self._lock:
+            return self.setdefault(key, self.spare(key[0]).pop())
+
+    def spare(self, gpu: int) -> list[int]:
+        if not self._spare.get(gpu):
+            with _cuda.setting_up(gpu):
+                start = _cuda.allocate_zeros(_COUNTER_SLAB)
+            self._spare[gpu] = list(range(start, start + _COUNTER_SLAB, _abi.COUNTER_BYTES))
+        return self._spare[gpu]
 
 
-@dataclasses.dataclass
-class _Workspace:
-    address: int = 0
-    size: int = 0
-    # Held while launching, so that two threads on one stream cannot interleave their kernels.
-    lock: threading.Lock = dataclasses.field(default_factory=threading.Lock)
+_workspace_counters = _WorkspaceCounters()
 
 
-_workspaces: dict[tuple[int, int], _Workspace] = {}  # by GPU and stream
+def _on_another_thread(gpu: int, work: Callable[[], _Result]) -> _Result:
+    """For whatever may log. Python runs signal handlers on the main thread, and an exception that one raised within
+    the log callback would be lost."""
+
+    def set_up_and_work() -> _Result:
+        with _cuda.setting_up(gpu):
+            return work()
+
+    pool = ThreadPoolExecutor(1, "nvfp4")
+    try:
+        return pool.submit(set_up_and_work).result()
+    finally:
+        pool.shutdown(wait=False)
+
+
+@contextlib.contextmanager
+def _parsed(text: str) -> Iterator[c_void_p]:
+    problem = c_void_p()
+    _abi.check(_abi.library().nvfp4_problem_parse(text.encode(), problem))
+    try:
+        yield problem
+    finally:
+        _abi.library().nvfp4_problem_destroy(problem)
+
+
+@functools.lru_cache(maxsize=1024)
+def operands(text: str) -> tuple[_abi.OperandInfo, ...]:
+    """What a problem takes, for its most tokens."""
+    library = _abi.library()
+    with _parsed(text) as problem:
+        infos = tuple(_abi.new(_abi.OperandInfo) for _ in range(library.nvfp4_problem_operand_count(problem)))
+        for index, info in enumerate(infos):
+            _abi.check(library.nvfp4_problem_get_operand(problem, index, _abi.PLANNED_M, info))
+    return infos
+
+
+def canonical(text: str) -> str:
+    """As the tools write it."""
+    with _parsed(text) as problem:
+        written = ctypes.create_string_buffer(_abi.library().nvfp4_problem_format(problem, None, 0) + 1)
+        _abi.library().nvfp4_problem_format(problem, written, len(written))
+    return written.value.decode()
 
 
 class Context:
     def __init__(self, gpu: int, settings: _Settings) -> None:
+        self.gpu = gpu
         self.max_tokens = settings.max_tokens
-        self._gpu = gpu
         self._settings = settings
-        self._plans: dict[str, _Plan] = {}
+        self._plans: dict[str, int] = {}
         self._planning = threading.Lock()
 
         options = _abi.new(_abi.ContextOptions)
@@ -78,69 +136,68 @@ class Context:
         options.compiler_path = os.fsencode(_nvfp4.compiler_path()) or None
         options.log = _log_callback
         self._handle = c_void_p()
-        with _cuda.setting_up(gpu):
-            _abi.check(_abi.library().nvfp4_context_create(options, self._handle))
+        _on_another_thread(gpu, lambda: _abi.check(_abi.library().nvfp4_context_create(options, self._handle)))
+        # Now, since PyTorch's allocator may hold all of the memory later.
+        _workspace_counters.spare(gpu)
 
-    def run(self, problem: str, args: _abi.Sized) -> None:
-        """Launches on the current stream. The first call for a problem plans it."""
-        stream = _cuda.current_stream(self._gpu)
-        plan = self._plans.get(problem) or self._plan(problem, stream)
-        if not plan.workspace_size:
-            self._launch(plan, args, stream)
-            return
-        key = (self._gpu, stream)
-        workspace = _workspaces.get(key) or _workspaces.setdefault(key, _Workspace())
-        with workspace.lock:
-            if workspace.size < plan.workspace_size:
-                self._grow(workspace, plan.workspace_size, stream)
-            args.workspace, args.workspace_size = workspace.address, workspace.size
-            self._launch(plan, args, stream)
+    def plan(self, text: str) -> int:
+        """The plan's address. The first call for a problem makes it."""
+        if text not in self._plans:
+            with _cuda.setting_up(self.gpu):
+                if self._settings.effort == "measure" and _cuda.is_capturing(_cuda.hooks().current_stream(self.gpu)):
+                    raise _abi.Error(f"cannot tune {text} while a graph is being captured; use nvfp4.plan before")
+            _on_another_thread(self.gpu, lambda: self._make_plan(text))
+        return self._plans[text]
+
+    def require_support(self, text: str) -> None:
+        def ask() -> None:
+            with _parsed(text) as problem:
+                _abi.check(_abi.library().nvfp4_supported(self._handle, problem, None))
+
+        _on_another_thread(self.gpu, ask)
 
     def counters(self) -> Counters:
         info = _abi.new(_abi.ContextInfo)
         _abi.check(_abi.library().nvfp4_context_get_info(self._handle, info))
         return Counters(info.memory_hits, info.disk_hits, info.compiles)
 
-    def _launch(self, plan: _Plan, args: _abi.Sized, stream: int) -> None:
-        status = plan.run(plan.handle, args, stream)
-        # The default stream is refused while another GPU is current. Nothing was launched, so try again on this one.
-        if status == _abi.STATUSES["invalid_argument"]:
-            with _cuda.setting_up(self._gpu):
-                status = plan.run(plan.handle, args, stream)
-        _abi.check(status)
-
-    def _plan(self, text: str, stream: int) -> _Plan:
-        library = _abi.library()
-        with self._planning, _cuda.setting_up(self._gpu):
-            if text in self._plans:
-                return self._plans[text]
-            if self._settings.effort == "measure" and _cuda.is_capturing(stream):
-                raise _abi.Error(f"cannot tune {text} while a graph is being captured; make the call once before")
-            options = _abi.new(_abi.PlanOptions)
-            if self._settings.budget_seconds is not None:
-                options.budget_seconds = self._settings.budget_seconds
-            problem, handle = c_void_p(), c_void_p()
-            _abi.check(library.nvfp4_problem_parse(text.encode(), problem))
-            try:
-                _abi.check(library.nvfp4_plan_create(self._handle, problem, options, handle))
-            finally:
-                library.nvfp4_problem_destroy(problem)
-            _logger.debug("planned %s", text)
-            run = getattr(library, "nvfp4_run_" + text.partition(":")[0])
-            self._plans[text] = _Plan(handle, run, library.nvfp4_plan_workspace_size(handle))
-            return self._plans[text]
-
-    def _grow(self, workspace: _Workspace, needed: int, stream: int) -> None:
-        # The old memory is left to the graphs that hold it. Doubling keeps all of that smaller than the new.
-        size = max(needed, 2 * workspace.size)
-        with _cuda.setting_up(self._gpu):
-            address = _cuda.allocate(size, stream)
-            # On the caller's stream, a capture would only record this, for a graph that may never be replayed.
-            with _cuda.side_stream() as side:
-                _abi.check(_abi.library().nvfp4_workspace_init(self._handle, address, size, side))
-        workspace.address, workspace.size = address, size
+    def _make_plan(self, text: str) -> None:
+        options, handle = _abi.new(_abi.PlanOptions), c_void_p()
+        if self._settings.budget_seconds is not None:
+            options.budget_seconds = self._settings.budget_seconds
+        with self._planning, _parsed(text) as problem:
+            if text not in self._plans:
+                _abi.check(_abi.library().nvfp4_plan_create(self._handle, problem, options, handle))
+                self._plans[text] = handle.value or 0
+                _logger.debug("planned %s", canonical(text))
 
 
+@functools.cache
+def launcher() -> Any:
+    """The native module, told what to call. The order is that of launcher.c's hooks."""
+    global repeat
+    module, hooks = _abi.launcher(), _cuda.hooks()
+    private: Any = torch._C
+    intercepted = private._len_torch_dispatch_stack, private._is_tracing, private._are_functorch_transforms_active
+    c_functions: tuple[Any, ...] = _abi.library().nvfp4_run, hooks.capture_info
+    module.connect(
+        (
+            *(torch.Tensor, torch.nn.Parameter, torch.dtype, _cuda.address, torch.Tensor.stride),
+            *(hooks.empty, hooks.current_stream, hooks.enter_gpu, hooks.leave_gpu),
+            *(torch.is_grad_enabled, intercepted, _workspace_counters, _abi.check),
+            *(ctypes.cast(function, c_void_p).value for function in c_functions),
+        )
+    )
+    repeat = module.repeat
+    return module
+
+
+def _before_any_launch(_launches: object, _arguments: object) -> Any:
+    return None
+
+
+repeat = _before_any_launch
+launches: dict[object, Any] = {}  # by the form of their calls
 _settings: _Settings
 _contexts: dict[int, Context] = {}
 _configuring = threading.Lock()
@@ -172,7 +229,7 @@ def configure(
     max_tokens: one plan serves 1 to this many tokens, and longer inputs run in pieces. It is part of each problem,
         so give the value that `nvfp4-tune --model` had.
     """
-    global _settings
+    global _settings, launches
     for name, value, choices in (("effort", effort, _abi.EFFORTS), ("compiler", compiler, _abi.COMPILERS)):
         if value not in choices:
             raise ValueError(f"{name} is {value!r}; it must be one of {', '.join(choices)}")
@@ -184,6 +241,7 @@ def configure(
     with _configuring:
         _settings = _Settings(folder, effort, int(max_tokens), budget_seconds, compiler, bool(trust_shared_cache))
         _contexts.clear()
+        launches = {}
 
 
 def counters() -> Counters:

@@ -11,8 +11,8 @@ import torch
 from torch import Tensor
 
 from . import _launch
-from ._launch import Epilogue, Matrix
-from ._operands import ONE, require_device, require_dtype, require_shape
+from ._call import Call, Options, leaves
+from ._operands import require_device, require_dtype, require_shape
 
 __all__ = ["dual_gemm", "gemm", "gemv", "group_gemm"]
 
@@ -23,8 +23,12 @@ def _batches(name: str, tensor: Tensor) -> Tensor:
     return tensor.permute(2, 0, 1)
 
 
-def _matrix(name: str, values: Tensor, scales: Tensor) -> Matrix:
-    return Matrix(_batches(name, values), _batches(f"sf{name}", scales))
+def _matrix(keyword: str, name: str, values: Tensor, scales: Tensor) -> dict[str, Any]:
+    return {
+        keyword: _batches(name, values),
+        f"{keyword}_scale": _batches(f"sf{name}", scales),
+        f"{keyword}_scale_2": 1.0,
+    }
 
 
 def _output(c: Tensor, a: Tensor, columns: int) -> Tensor:
@@ -39,37 +43,38 @@ def _output(c: Tensor, a: Tensor, columns: int) -> Tensor:
 
 def gemv(data: Sequence[Tensor]) -> Tensor:
     a, b, sfa, sfb, _, _, c = data
-    weight = _matrix("a", a, sfa)
-    _launch.gemv(_matrix("b", b[:1], sfb[:1]), weight, _output(c, a, 1))
+    operands = _matrix("weight", "a", a, sfa) | _matrix("x", "b", b, sfb)
+    operands |= {name: operands[name][:, 0] for name in ("x", "x_scale")}
+    _launch.run(Call("gemv", operands | {"out": _output(c, a, 1)[..., 0]}))
     return c
 
 
 def gemm(data: Sequence[Tensor]) -> Tensor:
     a, b, sfa, sfb, _, _, c = data
-    x = _matrix("a", a, sfa)
-    _launch.gemm(x, _batches("b", b), _batches("sfb", sfb), (ONE,), _output(c, a, b.shape[0]), exact=True)
+    operands = _matrix("x", "a", a, sfa) | _matrix("weight", "b", b, sfb)
+    _launch.run(Call("gemm", operands | {"out": _output(c, a, b.shape[0])}, Options(exact=True)))
     return c
 
 
 def dual_gemm(data: Sequence[Tensor]) -> Tensor:
     a, b1, b2, sfa, sfb1, sfb2, _, _, _, c = data
-    matrices = _matrix("a", a, sfa), _matrix("b1", b1, sfb1), _matrix("b2", b2, sfb2)
-    _launch.dual(*matrices, _output(c, a, b1.shape[0]), Epilogue("silu"), exact=True)
+    operands = _matrix("x", "a", a, sfa) | _matrix("gate", "b1", b1, sfb1) | _matrix("up", "b2", b2, sfb2)
+    _launch.run(Call("dual", operands | {"out": _output(c, a, b1.shape[0])}, Options("silu", exact=True)))
     return c
 
 
 def group_gemm(data: Sequence[Sequence[Any]]) -> list[Tensor]:
     tensors, plain_scales, *_, sizes = data
-    xs: list[Matrix] = []
-    weights: list[Matrix] = []
-    outputs: list[Tensor] = []
+    lists: dict[str, list[Tensor]] = {name: [] for name in ("x", "x_scale", "weight", "weight_scale", "out")}
     for (a, b, c), (sfa, sfb), (m, n, _, batches) in zip(tensors, plain_scales, sizes, strict=True):
         require_shape("c", c, (m, n, batches))
-        xs += map(Matrix, _batches("a", a), _batches("sfa", sfa.to(a.device)))
-        weights += map(Matrix, _batches("b", b), _batches("sfb", sfb.to(a.device)))
-        outputs += _output(c, a, b.shape[0])
-        if not len(xs) == len(weights) == len(outputs):
-            raise ValueError(f"a group's tensors differ in their last dimension; each must have L = {batches}")
-    if outputs:
-        _launch.grouped(xs, weights, outputs, [max(len(output), 1) for output in outputs])
+        stacks = _matrix("x", "a", a, sfa.to(a.device)) | _matrix("weight", "b", b, sfb.to(a.device))
+        stacks["out"] = _output(c, a, b.shape[0])
+        for name, matrices in lists.items():
+            if len(stacks[name]) != batches:
+                raise ValueError(f"a group's tensors differ in their last dimension; each must have L = {batches}")
+            matrices += stacks[name]
+    if lists["out"]:
+        options = Options(sizes=tuple(max(len(output), 1) for output in lists["out"]))
+        _launch.run(Call("grouped", leaves(lists) | {"x_scale_2": 1.0, "weight_scale_2": 1.0}, options))
     return [c for _, _, c in tensors]

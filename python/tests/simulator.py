@@ -6,68 +6,83 @@ size, and whatever a launch changed is copied back. Everything else is the real 
 
 import ctypes
 import os
+from ctypes import CFUNCTYPE, POINTER, c_int, c_size_t, c_uint64, c_void_p
 from pathlib import Path
 
 import torch
 
-from nvfp4 import _cuda, _runtime
+from nvfp4 import _abi, _cuda
 
 
 class Simulator:
     def __init__(self, folder):
         self.driver = ctypes.CDLL(str(Path(folder, "libcuda.so.1")))
         self.stream = 0
+        self.capture = 0  # its number, while a graph is being captured. Nothing may be copied or freed then
         self.copies = {}
         self.fresh = set()
-        self.hold = False  # set while capturing, when nothing may be copied or freed
+        self.allocated = []  # the bytes of each tensor that the launcher asked for
         os.environ["NVFP4_COMPILER_PATH"] = str(folder)
-        _cuda.ordinal = self.ordinal
-        _cuda.current_stream = lambda gpu: self.stream
-        _cuda.address = self.address
-        launch = _runtime.Context.run
+        capture_info = CFUNCTYPE(c_int, c_void_p, POINTER(c_int), POINTER(c_uint64))(self.capture_info)
+        hooks = _cuda.Hooks(self.empty, lambda gpu: self.stream, lambda gpu: 0, lambda gpu: 0, capture_info)
+        _cuda.ordinal, _cuda.address, _cuda.hooks = self.ordinal, self.address, lambda: hooks
 
-        def run(context, problem, args):
-            launch(context, problem, args)
-            self.copy_back()
-
-        _runtime.Context.run = run
+        signature = CFUNCTYPE(c_int, c_void_p, c_void_p, c_void_p)
+        self.launch = signature(("nvfp4_run", _abi.library()))
+        _abi.library().nvfp4_run = signature(self.run)
 
     def ordinal(self, device, real=_cuda.ordinal):
-        return 0 if device.type == "cpu" else real(device)
+        return 0 if device.type in ("cpu", "meta") else real(device)
+
+    def empty(self, shape, strides, dtype):
+        tensor = torch.empty_strided(shape, strides, dtype=dtype, device="cpu")
+        ctypes.memset(tensor.data_ptr(), 0xFF, tensor.nbytes)
+        self.allocated.append(tensor.nbytes)
+        return tensor
+
+    def capture_info(self, stream, status, number):
+        status[0], number[0] = bool(self.capture), self.capture
+        return 0
+
+    def run(self, *arguments):
+        status = self.launch(*arguments)
+        self.copy_back()
+        return status
 
     def address(self, tensor):
-        storage = tensor.untyped_storage()
-        if not tensor.numel():
+        if not tensor.data_ptr():
             return 0
-        if storage.data_ptr() not in self.copies:
-            with _cuda.setting_up(0):
-                self.copies[storage.data_ptr()] = storage, _cuda.allocate(storage.nbytes(), 0)
-        copy = self.copies[storage.data_ptr()][1]
-        self.fresh.add(storage.data_ptr())
-        if not self.hold:
-            with _cuda.setting_up(0):
-                size = ctypes.c_size_t(storage.nbytes())
-                _cuda._call("cuMemcpyHtoD_v2", ctypes.c_uint64(copy), ctypes.c_void_p(storage.data_ptr()), size)
+        storage = tensor.untyped_storage()
+        with _cuda.setting_up(0):
+            if storage.data_ptr() not in self.copies:
+                memory = c_uint64()
+                _cuda._call("cuMemAlloc_v2", ctypes.byref(memory), c_size_t(storage.nbytes()))
+                self.copies[storage.data_ptr()] = storage, memory.value
+            copy = self.copies[storage.data_ptr()][1]
+            self.fresh.add(storage.data_ptr())
+            if not self.capture:
+                _cuda._call("cuMemcpyHtoD_v2", c_uint64(copy), c_void_p(storage.data_ptr()), c_size_t(storage.nbytes()))
         return copy + tensor.data_ptr() - storage.data_ptr()
 
     def copy_back(self):
-        if self.hold:
+        if self.capture:
             return
         with _cuda.setting_up(0):
             while self.fresh:
                 storage, copy = self.copies[self.fresh.pop()]
                 size = storage.nbytes()
                 result = ctypes.create_string_buffer(size)
-                _cuda._call("cuMemcpyDtoH_v2", result, ctypes.c_uint64(copy), ctypes.c_size_t(size))
+                _cuda._call("cuMemcpyDtoH_v2", result, c_uint64(copy), c_size_t(size))
                 if result.raw != ctypes.string_at(storage.data_ptr(), size):
                     ctypes.memmove(storage.data_ptr(), result, size)
 
     def forget(self):
         with _cuda.setting_up(0):
             for _, copy in self.copies.values():
-                _cuda._call("cuMemFree_v2", ctypes.c_uint64(copy))
+                _cuda._call("cuMemFree_v2", c_uint64(copy))
         self.copies.clear()
         self.fresh.clear()
+        self.allocated.clear()
 
 
 def start():

@@ -2,6 +2,7 @@ import ctypes
 import os
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -13,12 +14,13 @@ from nvfp4 import _abi
 
 def test_structs_and_constants_match_the_header(tmp_path):
     compiler = shutil.which(os.environ.get("CC", "cc")) or pytest.skip("needs a C compiler")
-    claims = [f"NVFP4_MAX_SEGMENTS == {_abi.MAX_SEGMENTS}"]
+    claims = [f"NVFP4_{name} == {getattr(_abi, name)}" for name in ("MAX_SEGMENTS", "COUNTER_BYTES", "PLANNED_M")]
     enums = {"COMPILER": _abi.COMPILERS, "EFFORT": _abi.EFFORTS, "TYPE": _abi.TYPES, "ERROR": _abi.STATUSES}
+    enums |= {"KIND": _abi.KINDS, "OPERAND": _abi.OPERANDS}
     for prefix, values in enums.items():
         claims += [f"NVFP4_{prefix}_{name.upper().replace('-', '_')} == {value}" for name, value in values.items()]
-    structs = [_abi.GlobalScale, *_abi.Sized.__subclasses__()]
-    assert len(structs) == 11
+    structs = [_abi.GlobalScale, _abi.Operand, *_abi.Sized.__subclasses__()]
+    assert len(structs) == 6
     for struct in structs:
         claims.append(f"sizeof({struct.c_name}) == {ctypes.sizeof(struct)}")
         for name, _ in struct._fields_:
@@ -38,6 +40,11 @@ def test_a_missing_library_is_named(monkeypatch, tmp_path):
     monkeypatch.setenv("NVFP4_LIBRARY", str(tmp_path / "absent.so"))
     with pytest.raises(nvfp4.Error, match=r"absent\.so.*NVFP4_LIBRARY"):
         _abi.library.__wrapped__()
+
+
+def test_importing_the_package_imports_no_engine():
+    code = "import sys, nvfp4; assert not {'vllm', 'transformers'} & sys.modules.keys()"
+    subprocess.run([sys.executable, "-c", code], check=True)
 
 
 def test_the_users_compilers_come_before_the_wheels(monkeypatch, tmp_path):

@@ -1,3 +1,5 @@
+import functools
+
 import pytest
 import torch
 from reference import assert_close, decode, fp4, half, same_bits
@@ -66,6 +68,54 @@ def test_each_segment_has_its_own_global_scale(device):
     for scales in (factors, [1, factors[1], 4.0]):
         got = nvfp4.gemm(x, *weight, weight_scale_2=scales, segments=(48, 16, 16), activation="relu2", out_dtype=FP32)
         assert_close(got, (x.double() @ weight.exact.T * columns).relu().square(), FP32)
+    for scales in (factors, factors.cpu(), factors.repeat_interleave(2)[::2], [1.0, 2.0, 4.0]):
+        got = nvfp4.linear(x, *weight, weight_global_scale=scales, segments=[48, 16, 16])
+        assert_close(got, x.double() @ weight.exact.T / columns, BF16)
+
+
+@pytest.mark.parametrize("tokens", [3, 11])
+def test_out_receives_the_result(device, tokens):
+    x, weight, stack = half(device, tokens, K), fp4(device, K, K), fp4(device, 2, K, K)
+    ids, route = torch.ones(tokens, 1, dtype=torch.int32, device=device), torch.ones(tokens, 1, device=device)
+    calls = (
+        functools.partial(nvfp4.linear, x, *weight, weight_scale_2=0.5),
+        functools.partial(nvfp4.gemm, x, *weight, weight_scale_2=0.5, out_dtype=FP32),
+        functools.partial(nvfp4.gemv, x, *weight, weight_scale_2=0.5),
+        functools.partial(nvfp4.dual, x, *weight, *weight, gate_scale_2=0.5, up_scale_2=2.0),
+        functools.partial(nvfp4.moe, x, ids, route, None, None, *stack, *stack, up_scale_2=0.5, down_scale_2=0.5),
+    )
+    for call in calls:
+        expected = call()
+        for _ in range(2):
+            around = torch.zeros(tokens + 2, K, dtype=expected.dtype, device=device)
+            out, version = around[1:-1], around._version
+            assert call(out=out) is out
+            assert same_bits(out, expected)
+            assert not around[[0, -1]].any()
+            assert around._version > version
+    with pytest.raises(ValueError, match="out shares memory"):
+        calls[0](out=x)
+    out = torch.empty_like(x)
+    torch.compile(lambda out: calls[0](out=out), backend="aot_eager", fullgraph=True)(out)
+    assert same_bits(out, calls[0]())
+
+
+@pytest.mark.parametrize("dtype", [FP16, BF16])
+def test_autocast_casts_as_it_does_for_pytorchs_linear(device, dtype):
+    x, weight, bias = half(device, 3, K, dtype=FP32), fp4(device, N, K), half(device, N, dtype=FP32)
+
+    def run(x):
+        both = {"gate_scale_2": 1.0, "up_scale_2": 1.0, "gate_bias": bias, "up_bias": bias}
+        return nvfp4.linear(x, *weight, weight_scale_2=1.0, bias=bias), nvfp4.dual(x, *weight, *weight, **both)
+
+    exact = x.to(dtype).double() @ weight.exact.T + bias.to(dtype)
+    torch._dynamo.reset()
+    with torch.autocast(device.type, dtype):
+        for got in (run(x), run(x.to(dtype)), torch.compile(run, backend="eager", fullgraph=True)(x)):
+            assert_close(got[0], exact, dtype)
+            assert_close(got[1], silu(exact) * exact, dtype)
+    with pytest.raises(TypeError, match=r"x is torch\.float32"):
+        run(x)
 
 
 @pytest.mark.parametrize(("x_batches", "weight_batches"), [((), ()), ((3,), (3,)), ((3,), ()), ((), (3,))])
@@ -138,7 +188,7 @@ def test_the_device_quantiser_gives_the_hosts_bits(device, swizzled):
         got = nvfp4.quantize(x, weight_global_scale=torch.tensor(700.0, device=device), swizzled=swizzled)
     else:  # the simulator's tensors look like the host's
         got = [torch.empty_like(tensor) for tensor in expected]
-        nvfp4._launch.quantize(x, nvfp4._operands.Factor(None, 700.0, True), *got, swizzled)
+        nvfp4._ops._device_quantize(x, nvfp4._operands.Factor(None, 700.0, True), *got, swizzled)
     assert all(same_bits(a.cpu(), b) for a, b in zip(got, expected, strict=True))
 
 

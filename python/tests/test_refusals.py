@@ -74,8 +74,13 @@ def test_operands_that_disagree_are_refused(device):
     ids, route = torch.zeros(2, 1, dtype=torch.int32, device=device), torch.ones(2, 1, device=device)
     down = fp4(device, 3, K, N)
 
-    def moe(ids=ids, route=route, down=down, scale=1):
-        return nvfp4.moe(x, ids, route, *stack, *stack, *down, **both, down_scale_2=scale)
+    def moe(ids=ids, route=route, down=down, scale=1, **more):
+        return nvfp4.moe(x, ids, route, *stack, *stack, *down, **both, down_scale_2=scale, **more)
+
+    def alternating(up):
+        return nvfp4.dual(x, None, None, *up, **both, interleaved=True)
+
+    biases = {"gate_bias": half(device, 3, N), "up_bias": half(device, 3, N)}
 
     cases = {
         "16-bit activations take neither": lambda: nvfp4.gemm(x, *weight, **one, x_scale_2=2),
@@ -98,6 +103,17 @@ def test_operands_that_disagree_are_refused(device):
         "ids has shape": lambda: moe(ids=ids[:1]),
         "route_weights is torch.bfloat16": lambda: moe(route=route.bfloat16()),
         "down has shape": lambda: moe(down=stack),
+        "down_bias together": lambda: moe(**biases),
+        r"down_bias has shape \[3, 32\]": lambda: moe(**biases, down_bias=half(device, 3, N)),
+        "expert_map is torch.int64": lambda: moe(expert_map=torch.zeros(4, dtype=torch.int64, device=device)),
+        "alpha was given": lambda: moe(alpha=2.0),
+        "up holds the gate too": lambda: moe(interleaved=True),
+        "up has 31 rows": lambda: alternating(fp4(device, 31, K)),
+        "gate is None": lambda: nvfp4.dual(x, None, None, *weight, up_scale_2=1),
+        "weight is a str": lambda: nvfp4.linear(x, "weight", weight.scales, **one),
+        "out is torch.float16": lambda: nvfp4.linear(x, *weight, **one, out=half(device, 2, N).half()),
+        r"out has shape \[32, 2\]": lambda: nvfp4.linear(x, *weight, **one, out=half(device, N, 2)),
+        "and contiguous": lambda: nvfp4.linear(x, *weight, **one, out=half(device, N, 2).T),
         "3 contiguous values": lambda: moe(scale=torch.ones(2, device=device)),
     }
     for message, call in cases.items():

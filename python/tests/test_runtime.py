@@ -3,18 +3,21 @@
 import ctypes
 import logging
 import os
+import signal
 import subprocess
 import sys
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
 from reference import assert_close, fp4, half, same_bits
 from torch._dynamo.testing import CompileCounterWithBackend
+from torch.fx.experimental.proxy_tensor import make_fx
 
 import _nvfp4
 import nvfp4
-from nvfp4 import _cuda, _runtime
+from nvfp4 import _cuda, _functions, _launch, _runtime
 
 N, K = 40, 80
 
@@ -100,7 +103,7 @@ def every_operation(device):
             nvfp4.gemv(y[0], *other, weight_scale_2=0.5),
             nvfp4.dual(y, *weight, *other, gate_scale_2=scale, up_global_scale=2.0),
             *nvfp4.grouped([x, y], *zip(weight, other), weight_scale_2=[scale, 2.0]),  # noqa: B905
-            nvfp4.moe(y, ids, route, None, None, *stack, *stack, up_scale_2=scales, down_scale_2=scale),
+            nvfp4.moe(y, ids, route, None, None, *stack, *stack, up_scale_2=scales, down_scale_2=0.125),
         )
 
     return run
@@ -125,56 +128,207 @@ def test_torch_compile_makes_one_graph_for_all_counts_of_tokens(device, monkeypa
 
 
 @pytest.mark.parametrize("compiled", [False, True])
-def test_an_input_that_wants_a_gradient_runs_and_backward_warns(device, compiled):
+def test_an_input_that_wants_a_gradient_gets_it(device, compiled):
     torch._dynamo.reset()
-    weight = fp4(device, N, K)
-    layer, x = nvfp4.Linear(*weight, weight_scale_2=1), half(device, 2, K).requires_grad_()
-    with pytest.warns(UserWarning, match="nvfp4::linear.*backprop"):
-        y = (torch.compile(layer, backend="aot_eager", fullgraph=True) if compiled else layer)(x)
-        y.sum().backward()
-    assert_close(y.detach(), x.detach().double() @ weight.exact.T, torch.bfloat16)
+    weight, stack, x = fp4(device, 32, 32), fp4(device, 1, 32, 32), half(device, 2, 32).requires_grad_()
+    ids, route = torch.zeros(2, 1, dtype=torch.int32, device=device), torch.ones(2, 1, device=device)
+
+    def run(x):
+        y = nvfp4.linear(x, *weight, weight_scale_2=[1.0, 1.0], segments=(16, 16))
+        return nvfp4.moe(y, ids, route, None, None, *stack, *stack, up_scale_2=1.0, down_scale_2=1.0, activation="none")
+
+    (torch.compile(run, backend="aot_eager", fullgraph=True) if compiled else run)(x).sum().backward()
+    exact = (stack.exact[0] @ stack.exact[0] @ weight.exact).sum(0).expand(2, -1)
+    assert_close(x.grad, exact, torch.bfloat16, roundings=3)
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+def test_a_product_with_no_gradient_runs_and_only_backward_fails(device, compiled):
+    weight, x = fp4(device, N, K), half(device, 2, K).requires_grad_()
+    scale = torch.ones((), device=device, requires_grad=True)
+    cases = {
+        "gemv has no gradient": lambda x: nvfp4.gemv(x, *weight, weight_scale_2=1.0),
+        "grouped has no gradient": lambda x: nvfp4.grouped([x], [weight.values], [weight.scales], weight_scale_2=1.0)[
+            0
+        ],
+        "weight_scale_2 requires a gradient": lambda x: nvfp4.linear(x, *weight, weight_scale_2=scale),
+    }
+    for message, run in cases.items():
+        torch._dynamo.reset()
+        y = (torch.compile(run, backend="aot_eager", fullgraph=True) if compiled else run)(x)
+        assert_close(y.detach(), x.detach().double() @ weight.exact.T, torch.bfloat16)
+        with pytest.raises(RuntimeError, match=message):
+            y.sum().backward()
 
 
 def test_the_operators_keep_pytorchs_rules(device):
     x, weight = half(device, 2, 3, K), fp4(device, N, K)
-    scales = weight.scales.view(torch.uint8)  # opcheck cannot compare float8
-    torch.library.opcheck(torch.ops.nvfp4.linear.default, (x, weight.values, scales, None, None, 0.5, False))
+    tensors = [x, weight.values, weight.scales.view(torch.uint8)]  # opcheck cannot compare float8
+    arguments = tensors, [0.5], "x weight weight_scale weight_scale_2", "none", [], None, False, False
+    torch.library.opcheck(torch.ops.nvfp4.linear.default, arguments)
 
 
-def test_a_workspace_made_during_a_simulated_capture_is_ready_and_outlives_growth(simulator, device, monkeypatch):
+def test_a_call_like_an_earlier_one_is_not_checked_again(device, monkeypatch):
+    run, given = every_operation(device), inputs(device, 3)
+    expected = run(*given)
+    again = [tensor.clone() for tensor in given]
+    monkeypatch.setattr(_functions, "_general", None)
+    monkeypatch.setattr(_launch, "run_first", None)
+    assert all(map(same_bits, run(*again), expected))
+
+
+def test_whatever_watches_the_dispatcher_sees_a_repeated_call(device):
+    x, weight = half(device, 2, K), fp4(device, N, K)
+
+    def product(x):
+        return nvfp4.linear(x, *weight, weight_scale_2=1.0)
+
+    product(x)
+    other = half(device, 2, K)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        traced = make_fx(product)(x), torch.jit.trace(product, x)
+    assert all(same_bits(graph(other), product(other)) for graph in traced)
+    assert same_bits(torch.func.functionalize(product)(other), product(other))
+    assert nvfp4.linear(x.to("meta"), *(part.to("meta") for part in weight), weight_scale_2=1.0).shape == (2, N)
+
+
+def test_planning_ahead_leaves_a_call_nothing_to_compile(device):
+    nvfp4.configure(cache_dir="", max_tokens=8)
+    x, weight = half(device, 3, K), fp4(device, N, K)
+    shapes = [tensor.to("meta") for tensor in (x[:1], *weight)]
+    assert nvfp4.supported(nvfp4.linear, *shapes, weight_scale_2=1, segments=(24, 16))
+    assert nvfp4.counters() == (0, 0, 0)
+    problem = nvfp4.plan(nvfp4.linear, *shapes, weight_scale_2=1, segments=(24, 16))
+    assert problem == "gemm:m=1..8,n=40,k=80,input=bf16,segments=24+16"
+    assert nvfp4.plan(nvfp4.linear, shapes[0], *weight, weight_scale_2=[1, 2], segments=(24, 16)) == problem
+    planned = nvfp4.counters()
+    assert planned.compiles > 0
+    got = nvfp4.linear(x, *weight, weight_global_scale=2, segments=(24, 16))
+    assert_close(got, x.double() @ weight.exact.T / 2, torch.bfloat16)
+    assert nvfp4.counters() == planned
+
+
+def test_the_support_query_says_why_not(device):
+    x, weight = half(device, 3, K), fp4(device, N, K)
+    tall = [tensor[:1].expand(2**24 + 1, -1).to("meta").contiguous() for tensor in weight]
+    answers = {
+        "x is torch.float64": nvfp4.supported(nvfp4.linear, x.double(), *weight, weight_scale_2=1),
+        "activation is 'situ'": nvfp4.supported(nvfp4.gemm, x, *weight, weight_scale_2=1, activation="situ"),
+        "16777216": nvfp4.supported(nvfp4.linear, x, *tall, weight_scale_2=1),
+    }
+    for reason, answer in answers.items():
+        assert not answer
+        assert reason in answer.reason
+    with pytest.raises(TypeError, match=r"one of nvfp4\.linear"):
+        nvfp4.supported(print, x)
+
+
+@pytest.mark.parametrize(("number", "raised"), [(signal.SIGINT, KeyboardInterrupt), (signal.SIGTERM, SystemExit)])
+def test_a_signal_during_a_first_call_reaches_the_caller(device, tmp_path, number, raised):
+    class Signalling(logging.Handler):
+        def emit(self, record):
+            logger.removeHandler(self)
+            os.kill(os.getpid(), number)
+
+    (tmp_path / "file").touch()
+    nvfp4.configure(cache_dir=tmp_path / "file/cache", max_tokens=1)  # which the library warns of
+    x, weight, logger = half(device, K), fp4(device, N, K), logging.getLogger("nvfp4")
+    before = signal.signal(number, signal.default_int_handler if number == signal.SIGINT else lambda *_: sys.exit(1))
+    logger.addHandler(Signalling(logging.WARNING))
+    try:
+        with pytest.raises(raised):
+            nvfp4.linear(x, *weight, weight_scale_2=1)
+    finally:
+        signal.signal(number, before)
+    assert_close(nvfp4.linear(x, *weight, weight_scale_2=1), x.double() @ weight.exact.T, torch.bfloat16)
+
+
+def test_a_call_asks_pytorch_for_the_workspace_of_its_own_size(simulator, device):
+    nvfp4.configure(cache_dir="", max_tokens=64)
+    up, down = fp4(device, 2, 256, 256), fp4(device, 2, 256, 256)
+    sizes = []
+    for tokens in (1, 64):
+        _, ids, route = inputs(device, tokens)
+        nvfp4.moe(half(device, tokens, 256), ids, route, None, None, *up, *down, up_scale_2=1, down_scale_2=1)
+        sizes.append(simulator.allocated[-1])
+    assert sizes[1] - sizes[0] >= 63 * 256 * 2
+
+
+def test_a_one_token_layer_of_experts_holds_no_memory_on_four_streams(gpu):
+    nvfp4.configure(cache_dir="")
+    up, down = ([part.expand(256, -1, -1) for part in fp4(gpu, 1, *shape)] for shape in ((2048, 7168), (7168, 2048)))
+    ids, route = torch.arange(8, dtype=torch.int32, device=gpu)[None], torch.ones(1, 8, device=gpu)
+    arguments = half(gpu, 1, 7168), ids, route, *up, *up, *down
+    scales = {"gate_scale_2": 0.01, "up_scale_2": 0.01, "down_scale_2": 0.01}
+    nvfp4.plan(nvfp4.moe, *arguments, **scales)
+    torch.cuda.synchronize()
+    torch.cuda.reset_peak_memory_stats()
+    before, counters = torch.cuda.memory_allocated(), len(_runtime._workspace_counters)
+    for _ in range(4):
+        with torch.cuda.stream(torch.cuda.Stream()):
+            nvfp4.moe(*arguments, **scales)
+    assert 2 * 7168 < torch.cuda.max_memory_allocated() - before < 32 << 20
+    assert torch.cuda.memory_allocated() == before
+    assert len(_runtime._workspace_counters) - counters <= 4
+
+
+def test_each_simulated_capture_has_counters_of_its_own_that_are_ready(simulator, device, monkeypatch):
     call, x = moe_call(device)
     expected = call(x)
-    stream, graph, runnable = ctypes.c_void_p(), ctypes.c_void_p(), ctypes.c_void_p()
+    stream, captured = ctypes.c_void_p(), []
     with _cuda.setting_up(0):
         _cuda._call("cuStreamCreate", ctypes.byref(stream), 1)
     monkeypatch.setattr(simulator, "stream", stream.value)
-    nvfp4.configure(cache_dir="", max_tokens=8)
-
     _cuda._call("cuCtxPushCurrent_v2", _cuda._primary_context(0))
-    _cuda._call("cuStreamBeginCapture_v2", stream, 0)
-    simulator.hold = True
-    try:
-        got = call(x)
-        nvfp4.configure(cache_dir="", max_tokens=8, effort="measure")
-        with pytest.raises(nvfp4.Error, match="while a graph is being captured"):
-            call(x)
-    finally:
-        simulator.hold = False
-        _cuda._call("cuStreamEndCapture", stream, ctypes.byref(graph))
-    _cuda._call("cuGraphInstantiateWithFlags", ctypes.byref(runnable), graph, ctypes.c_uint64(0))
+    for number in (1, 2):
+        graph, runnable = ctypes.c_void_p(), ctypes.c_void_p()
+        nvfp4.configure(cache_dir="", max_tokens=8)
+        _runtime._workspace_counters._spare.clear()
+        _cuda._call("cuStreamBeginCapture_v2", stream, 0)
+        simulator.capture = number
+        try:
+            captured.append((runnable, call(x)))
+            nvfp4.configure(cache_dir="", max_tokens=8, effort="measure")
+            with pytest.raises(nvfp4.Error, match="while a graph is being captured"):
+                call(x)
+        finally:
+            simulator.capture = 0
+            _cuda._call("cuStreamEndCapture", stream, ctypes.byref(graph))
+        _cuda._call("cuGraphInstantiateWithFlags", ctypes.byref(runnable), graph, ctypes.c_uint64(0))
 
-    captured = _runtime._workspaces[0, stream.value].address
-    assert captured != _runtime._workspaces[0, 0].address
-    nvfp4.configure(cache_dir="", max_tokens=64)
-    wide_call, wide_x = moe_call(device, hidden=256)
-    wide_call(wide_x)
-    assert _runtime._workspaces[0, stream.value].address != captured
-
-    _cuda._call("cuGraphLaunch", runnable, stream)
+    keys = (0, 0, 0), (0, stream.value, 1), (0, stream.value, 2)
+    assert len({_runtime._workspace_counters.get(key) for key in keys} - {None}) == 3
+    for runnable, _ in captured:
+        _cuda._call("cuGraphLaunch", runnable, stream)
     _cuda._call("cuCtxPopCurrent_v2", ctypes.byref(ctypes.c_void_p()))
-    simulator.fresh.add(got.untyped_storage().data_ptr())
+    simulator.fresh |= {got.untyped_storage().data_ptr() for _, got in captured}
     simulator.copy_back()
-    assert same_bits(got, expected)
+    assert all(same_bits(got, expected) for _, got in captured)
+
+
+def test_graphs_captured_the_usual_way_replay_at_the_same_time(gpu):
+    nvfp4.configure(cache_dir="", max_tokens=256)
+    weight, stack = fp4(gpu, 1024, 8192), fp4(gpu, 8, 512, 512)
+
+    def run(x, ids, route):
+        y = nvfp4.linear(x, *weight, weight_scale_2=0.1)[:, :512]
+        return nvfp4.moe(y, ids, route, *stack, *stack, *stack, gate_scale_2=0.1, up_scale_2=0.1, down_scale_2=0.1)
+
+    replays = []
+    for tokens in (24, 24, 200, 200):
+        given = half(gpu, tokens, 8192), torch.randint(0, 8, (tokens, 2), device=gpu), torch.rand(tokens, 2, device=gpu)
+        graph, expected = torch.cuda.CUDAGraph(), run(*given)
+        with torch.cuda.graph(graph):
+            outputs = [run(*given) for _ in range(8)]
+        replays.append((torch.cuda.Stream(), graph, given, outputs, expected))
+    for _ in range(60):
+        torch.cuda.synchronize()
+        for stream, graph, *_ in replays:
+            with torch.cuda.stream(stream):
+                graph.replay()
+        torch.cuda.synchronize()
+        assert all(same_bits(got, expected) for *_, outputs, expected in replays for got in outputs)
 
 
 @pytest.mark.parametrize("warm", [True, False])

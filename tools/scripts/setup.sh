@@ -164,3 +164,15 @@ build_with_tests() {
     compile all
     [[ -f $build/locale/de_DE.UTF-8/LC_NUMERIC ]] || make_locale
 }
+
+# Takes a folder, then the wheels. Makes a virtual environment of them with $NVFP4_PYTHON, unless it is there already.
+need_venv() {
+    local venv=$1 python=${NVFP4_PYTHON:-python3} uv=$deps/uv/bin/uv
+    shift
+    [[ -f $venv/wheels && $(<"$venv/wheels") == "$python $*" ]] && return
+    [[ -x $uv ]] || unpack_wheels "$deps/uv" uv==0.13.15
+    say "Installing from PyPI into $venv: $*"
+    "$uv" venv --quiet --clear --no-project --python "$(command -v "$python")" "$venv"
+    "$uv" pip install --quiet --system-certs --no-cache --python "$venv" "$@"
+    echo "$python $*" >"$venv/wheels"
+}
