@@ -72,7 +72,7 @@ static void expect_every_tensor_needed_whole(void)
         changed.size--;
         snprintf(words, sizeof words, "%s has %zu bytes", nv4_fields[operand->name].text, changed.size);
         EXPECT_INVALID(run_with(changed), words);
-        if (nv4_fields[operand->name].kind == NVFP4_KIND_TENSOR)
+        if (nv4_fields[operand->name].kind == NVFP4_KIND_TENSOR && operand->name != NVFP4_OPERAND_COUNTERS)
             EXPECT_INVALID(run_with((nvfp4_operand){operand->name, .index = operand->index}), " is NULL");
     }
     ASSERT_OK(nvfp4_run(plan, named, NULL));
@@ -140,6 +140,8 @@ Test(named, a_run_needs_only_its_own_workspace)
     nvfp4_operand workspace = {NVFP4_OPERAND_WORKSPACE, .device = valid->device.workspace, .size = needed};
     ASSERT_OK(run_with(workspace));
     cr_expect(nv4_output_is_right(valid, NULL));
+    EXPECT_INVALID(run_with((nvfp4_operand){NVFP4_OPERAND_COUNTERS, .device = (char *)valid->device.counters + 16}),
+                   "it must be aligned to 256");
     workspace.size--;
     EXPECT_INVALID(run_with(workspace), "this plan needs at least");
 }

@@ -1,6 +1,7 @@
 #include "support/harness.h"
 
 #include "compile/compile.h"
+#include "support/buffer.h"
 
 #include <inttypes.h>
 #include <pthread.h>
@@ -136,23 +137,31 @@ static bool replay(trial *run)
     return passed && launches <= most;
 }
 
-static bool execute(trial *run)
+static bool init_workspace(trial *run)
+{
+    const nv4_operands *operands = run->operands;
+    return accepted(
+        run, nvfp4_workspace_init(run->context, operands->device.workspace, operands->workspace_size, run->stream));
+}
+
+/* With counters of its own, all of the workspace may hold anything. */
+static bool repeat_by_name(trial *run)
 {
     nv4_operands *operands = run->operands;
-    size_t workspace_size = nvfp4_plan_workspace_size(run->plan);
-    if (!survived(run, nv4_operands_upload(operands, workspace_size)))
+    bool poisoned =
+        nv4_operands_poison(operands) &&
+        (!operands->workspace_size || nv4_test_fill(operands->device.workspace, NV4_POISON, NVFP4_COUNTER_BYTES));
+    return survived(run, poisoned) && accepted(run, nv4_operands_run_by_name(operands, run->plan, run->stream)) &&
+           init_workspace(run) && collect(run) && same_as_first(run, "a second run, by nvfp4_run,");
+}
+
+static bool execute(trial *run)
+{
+    if (!survived(run, nv4_operands_upload(run->operands, nvfp4_plan_workspace_size(run->plan))) ||
+        !init_workspace(run) || !launch(run) || !collect(run))
         return false;
-    if (workspace_size > 0 &&
-        !accepted(run, nvfp4_workspace_init(run->context, operands->device.workspace, workspace_size, run->stream)))
-        return false;
-    if (!launch(run) || !collect(run))
-        return false;
-    run->outcome.output_hash = nv4_operands_output_hash(operands);
-    if (run->test->once)
-        return true;
-    return survived(run, nv4_operands_poison(operands)) &&
-           accepted(run, nv4_operands_run_by_name(operands, run->plan, run->stream)) && collect(run) &&
-           same_as_first(run, "a second run, by nvfp4_run,") && replay(run);
+    run->outcome.output_hash = nv4_operands_output_hash(run->operands);
+    return run->test->once || (repeat_by_name(run) && replay(run));
 }
 
 static bool execute_alone(trial *run)

@@ -294,6 +294,11 @@ static void replace_workspace(nv4_operands *operands, size_t bytes)
     }
     operands->workspace_size = bytes;
     operands->host.workspace = NULL;
+    if (bytes > 0 && !operands->host.counters)
+        operands->host.counters = memset(nv4_buffer_create(&operands->buffers, "counters", NV4_ROLE_INPUT,
+                                                           flat(NV4_COUNTER_BYTES), NV4_WORKSPACE_ALIGNMENT)
+                                             ->host,
+                                         0, NV4_COUNTER_BYTES);
     if (bytes > 0)
         operands->host.workspace = nv4_buffer_create(&operands->buffers, "workspace", NV4_ROLE_WORKSPACE,
                                                      flat((int64_t)bytes), NV4_WORKSPACE_ALIGNMENT)

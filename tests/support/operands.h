@@ -71,7 +71,8 @@ void nv4_operands_release_device(nv4_operands *operands);
 /* Calls the operation's nvfp4_run_* with the device pointers. */
 nvfp4_status nv4_operands_run(const nv4_operands *operands, const nvfp4_plan *plan, nvfp4_stream stream);
 
-/* The same arguments for nvfp4_run, each with its exact size, and then room for a few more. Free them. */
+/* The same arguments for nvfp4_run, each with its exact size and with counters of their own, and then room
+ * for a few more. Free them. */
 enum { NV4_SPARE_OPERANDS = 2 };
 nvfp4_operand *nv4_operands_by_name(const nv4_operands *operands);
 nvfp4_status nv4_operands_run_by_name(const nv4_operands *operands, const nvfp4_plan *plan, nvfp4_stream stream);

@@ -39,11 +39,13 @@ static nvfp4_operand name_one(const nv4_operands *operands, int32_t number)
 nvfp4_operand *nv4_operands_by_name(const nv4_operands *operands)
 {
     int32_t count = nvfp4_problem_operand_count(&operands->problem);
-    nvfp4_operand *named = nv4_test_calloc((size_t)count + 2 + NV4_SPARE_OPERANDS, sizeof *named);
+    nvfp4_operand *named = nv4_test_calloc((size_t)count + 3 + NV4_SPARE_OPERANDS, sizeof *named);
     for (int32_t i = 0; i < count; i++)
         named[i] = name_one(operands, i);
     named[count] = (nvfp4_operand){NVFP4_OPERAND_WORKSPACE, .device = operands->device.workspace,
                                    .size = operands->workspace_size};
+    named[count + 1] =
+        (nvfp4_operand){NVFP4_OPERAND_COUNTERS, .device = operands->device.counters, .size = NVFP4_COUNTER_BYTES};
     return named;
 }
 
