@@ -12,9 +12,6 @@ static nvfp4_status read_request(const nvfp4_context *context, const nvfp4_probl
 {
     NV4_TRY(nv4_require(context, "context"));
     NV4_TRY(nv4_require(problem, "problem"));
-    if (problem->activation > NVFP4_ACTIVATION_SILU_CLAMP || (problem->experts && problem->has_bias) ||
-        problem->interleaved || problem->route_weights_on_input || problem->global_experts)
-        return nv4_fail(NVFP4_ERROR_UNSUPPORTED, "no kernel has this epilogue");
     nvfp4_plan_options_init(options);
     if (given)
         NV4_TRY(nv4_sized_read("nvfp4_plan_options", given, options, sizeof *options));

@@ -9,11 +9,19 @@
 enum {
     NV4_MAX_KNOBS = 12,
     NV4_MAX_KERNELS = 6,
+    NV4_MAX_PATCHES = 40,
+    NV4_READY_BYTES = 640,
     NV4_VARIANT_TEXT_CAPACITY = 256,
     /* The start of every workspace: cleared once, and left clear by every run. */
     NV4_COUNTER_BYTES = NVFP4_COUNTER_BYTES,
     NV4_WORKSPACE_ALIGNMENT = 256,
 };
+
+/* A run takes the 8 bytes at `from` in its nv4_call, adds `addend`, and puts them at `to` in the parameters. */
+typedef struct nv4_patch {
+    uint32_t to, from;
+    uint64_t addend;
+} nv4_patch;
 
 /* One kernel. Its template gives the body of the entry `name`, and is rendered with `values` and:
  *   params    the name of the one parameter block, `<name>_param_0`, aligned to 128 if it is as long
@@ -22,7 +30,6 @@ enum {
 typedef struct nv4_kernel_spec {
     const char *name; /* both strings are static */
     const char *template_path;
-    nv4_values values;
     int threads;
     int min_blocks;   /* blocks that must fit on an SM, which caps the registers; 0 counts as 1 */
     int cluster;      /* blocks in a cluster, along x; 0 or 1 for none */
@@ -30,6 +37,12 @@ typedef struct nv4_kernel_spec {
     int param_bytes;
     int ptx_version;  /* 0, or a newer one that it needs: 81 is 8.1 */
     bool needs_nvrtc; /* it moves registers between warps, which nvJitLink drops */
+    bool follows;     /* it may start before the kernel before it ends */
+    /* The start of the parameters, as far as the plan knows them. See kernels/params.h. */
+    int patch_count;
+    nv4_patch patches[NV4_MAX_PATCHES];
+    _Alignas(max_align_t) unsigned char ready[NV4_READY_BYTES];
+    nv4_values values;
 } nv4_kernel_spec;
 
 typedef struct nv4_family nv4_family;
@@ -46,7 +59,8 @@ typedef struct nv4_recipe {
     nv4_variant variant;
     int kernel_count;
     nv4_kernel_spec kernels[NV4_MAX_KERNELS];
-    size_t workspace_bytes; /* 0, or at least NV4_COUNTER_BYTES */
+    size_t workspace_bytes;                      /* 0, or at least NV4_COUNTER_BYTES */
+    size_t placed_at[NV4_IN_EXPERT_OUTPUTS + 1]; /* the offset of each nv4_place that is in the workspace */
     union {
         max_align_t alignment;
         unsigned char bytes[1024];

@@ -18,6 +18,7 @@ static nv4_tiling tiling_of(const nvfp4_problem *problem, const int *knob)
 {
     (void)problem;
     return (nv4_tiling){
+        .multiplier = &nv4_mma_multiplier,
         .tile = knob[TILE],
         .tokens = knob[TOKENS],
         .row_blocks = knob[ROW_BLOCKS],

@@ -1,38 +1,41 @@
 /* 16-bit floats to NVFP4: templates/quantize.ptx. */
 #include "kernels/families.h"
-#include "kernels/spec.h"
+#include "kernels/params.h"
 
 enum { THREADS };
 
 static const nv4_knob knobs[] = {NV4_KNOB("threads", 128, 256, 512)};
 
-typedef struct quantize_params {
-    const void *input;
-    void *output, *scales;
-    nvfp4_global_scale global_scale;
-    uint32_t rows, padded_rows;
-} quantize_params;
+#define FIELDS(F)                       \
+    F(const void *, input)              \
+    F(void *, output)                   \
+    F(void *, scales)                   \
+    F(nvfp4_global_scale, global_scale) \
+    F(uint32_t, rows)                   \
+    F(uint32_t, padded_rows)
+NV4_PARAMS(quantize_params, FIELDS)
 
-static bool is_swizzled(const nvfp4_problem *problem)
+static bool is_swizzled(const nv4_step *step)
 {
-    return problem->input_scale_layout == NVFP4_SCALES_SWIZZLED;
+    return nv4_is_swizzled(&step->output, &step->output.scales);
 }
 
 /* There is a thread for each byte of the scales, padding included. */
-static int64_t thread_count(const nvfp4_problem *problem, int64_t tokens)
+static int64_t padded_rows(const nv4_step *step, int64_t tokens)
 {
-    return (int64_t)nvfp4_scales_size(tokens, problem->k, problem->input_scale_layout);
+    return is_swizzled(step) ? nv4_round_up(tokens, NV4_SWIZZLE_ROWS) : tokens;
 }
 
-static int64_t padded_columns(const nvfp4_problem *problem)
+static int64_t padded_columns(const nv4_step *step)
 {
-    return nv4_round_up(problem->k / NV4_SCALE_BLOCK, is_swizzled(problem) ? 4 : 1);
+    int64_t columns = step->output.columns / NV4_SCALE_BLOCK;
+    return is_swizzled(step) ? nv4_round_up(columns, NV4_SWIZZLE_COLUMNS) : columns;
 }
 
 static const char *takes(const nvfp4_problem *problem, const nv4_target *target)
 {
     (void)target;
-    return problem->op == NV4_OP_QUANTIZE ? NULL : "it only quantises";
+    return problem->steps->kind == NV4_CONVERT ? NULL : "it only quantises";
 }
 
 static const char *check(const nvfp4_problem *problem, const nv4_target *target, const int *knob)
@@ -50,46 +53,38 @@ static double estimate_us(const nvfp4_problem *problem, const nv4_target *target
 
 static void prepare(nv4_recipe *recipe)
 {
-    const nvfp4_problem *problem = &recipe->problem;
-    int64_t row_stride = nv4_problem_layout(problem, problem->tokens).input.row;
-
+    const nv4_step *step = recipe->problem.steps;
+    const nv4_array *input = &step->input.values;
     nv4_kernel_spec *kernel = nv4_add_kernel(recipe, "nvfp4_quantize", "quantize.ptx");
     kernel->threads = recipe->variant.knobs[THREADS];
     kernel->min_blocks = 1536 / kernel->threads;
-    kernel->param_bytes = sizeof(quantize_params);
 
     nv4_values *values = &kernel->values;
-    nv4_set_number(values, "k", problem->k);
-    nv4_set_number(values, "padded_columns", padded_columns(problem));
-    nv4_set_number(values, "index_bits", thread_count(problem, problem->tokens) > INT32_MAX / 2 ? 64 : 32);
-    nv4_set_number(values, "swizzled", is_swizzled(problem));
-    nv4_set_word(values, "input_type", nv4_type_name(problem->input_type));
-    nv4_set_number(values, "input_row_stride", row_stride);
-    nv4_set_number(values, "input_alignment", nv4_alignment_after(problem->alignment, row_stride));
-    NV4_SET_OFFSET(values, quantize_params, input);
-    NV4_SET_OFFSET(values, quantize_params, output);
-    NV4_SET_OFFSET(values, quantize_params, scales);
-    NV4_SET_OFFSET(values, quantize_params, global_scale);
-    NV4_SET_OFFSET(values, quantize_params, rows);
-    NV4_SET_OFFSET(values, quantize_params, padded_rows);
+    int64_t threads = padded_rows(step, step->input.rows) * padded_columns(step);
+    nv4_set_number(values, "k", step->input.columns);
+    nv4_set_number(values, "padded_columns", padded_columns(step));
+    nv4_set_number(values, "index_bits", threads > INT32_MAX / 2 ? 64 : 32);
+    nv4_set_number(values, "swizzled", is_swizzled(step));
+    nv4_set_word(values, "input_type", step->input.format->name);
+    nv4_set_number(values, "input_row_stride", input->strides.row);
+    nv4_set_number(values, "input_alignment", nv4_alignment_after(input->alignment, input->strides.row));
+
+    quantize_params *ready = quantize_params_of(kernel);
+    nv4_bind_array(kernel, &ready->input, input);
+    nv4_bind_array(kernel, &ready->output, &step->output.values);
+    nv4_bind_array(kernel, &ready->scales, &step->output.scales);
+    nv4_bind_global_scales(kernel, &ready->global_scale, &step->output, 1);
 }
 
 static nvfp4_status run(const nv4_recipe *recipe, const nv4_call *call, const nv4_launcher *launcher)
 {
-    int64_t threads = thread_count(&recipe->problem, call->tokens);
-    quantize_params params = {
-        .input = call->input,
-        .output = call->output,
-        .scales = call->output_scales,
-        .global_scale = call->input_global_scale,
-        .rows = (uint32_t)call->tokens,
-        .padded_rows = (uint32_t)(threads / padded_columns(&recipe->problem)),
-    };
-    nv4_launch launch = {
-        .grid = {(uint32_t)nv4_ceil_div(threads, recipe->variant.knobs[THREADS]), 1, 1},
-        .params = &params,
-    };
-    return launcher->launch(launcher, &launch);
+    const nv4_step *step = recipe->problem.steps;
+    quantize_params params;
+    nv4_fill_params(recipe->kernels, call, &params);
+    params.rows = (uint32_t)call->tokens;
+    params.padded_rows = (uint32_t)padded_rows(step, call->tokens);
+    int64_t blocks = nv4_ceil_div(params.padded_rows * padded_columns(step), recipe->kernels->threads);
+    return nv4_launch_filled(recipe, 0, &params, launcher, blocks, 1);
 }
 
 const nv4_family nv4_quantize_family = {

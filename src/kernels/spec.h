@@ -8,23 +8,30 @@
 #include <stddef.h>
 
 enum { NV4_WARP = 32, NV4_SM_REGISTERS = 65536, NV4_MAX_THREAD_REGISTERS = 255 };
-enum { NV4_HALF_BYTES = 2 };
+enum {
+    NV4_HALF_BYTES = 2,
+    NV4_DECODE_EXPONENT = 7, /* templates/lib/decode.ptx leaves an operand this many powers of two too small */
+    NV4_SM_QUARTERS = 4,     /* each has its own registers, and takes every fourth warp */
+};
 
 #define NV4_KNOB(knob_name, ...)                                                                       \
     {                                                                                                  \
         knob_name, (const int[]){__VA_ARGS__}, (int)(sizeof((const int[]){__VA_ARGS__}) / sizeof(int)) \
     }
 
-/* Tells the template where a parameter is, as at_<field>. */
-#define NV4_SET_OFFSET(values, type, field) nv4_set_number(values, "at_" #field, offsetof(type, field))
+/* Kernels are launched in the order in which they are added. One too many fails when it is rendered. */
+nv4_kernel_spec *nv4_add_kernel(nv4_recipe *recipe, const char *name, const char *template_path);
 
-static inline nv4_kernel_spec *nv4_add_kernel(nv4_recipe *recipe, const char *name, const char *template_path)
-{
-    nv4_kernel_spec *kernel = &recipe->kernels[recipe->kernel_count++];
-    kernel->name = name;
-    kernel->template_path = template_path;
-    return kernel;
-}
+/* Decides which of a recipe's kernels overlap, and tells their templates as `follows` and `leads`. */
+void nv4_order_kernels(nv4_recipe *recipe);
+
+/* Returns the offset of that many bytes of the workspace, after the counters and all earlier ones. */
+size_t nv4_reserve(nv4_recipe *recipe, int64_t bytes);
+/* The same, for a matrix that one step leaves for the next. It ignores one that is the caller's. */
+void nv4_reserve_matrix(nv4_recipe *recipe, const nv4_matrix *matrix);
+
+/* The sizes and strides of a stack of weights, under the names that every template has for them. */
+void nv4_describe_weights(nv4_values *values, const nv4_matrix *weights);
 
 /* The needs for registers are measured there. Other targets' code takes more. */
 static inline bool nv4_is_hopper(const nv4_target *target)
@@ -36,6 +43,24 @@ static inline bool nv4_is_hopper(const nv4_target *target)
 static inline int nv4_row_alignment(int pointer_alignment, nv4_strides strides)
 {
     return nv4_alignment_after(nv4_alignment_after(pointer_alignment, strides.row), strides.batch);
+}
+
+static inline int nv4_array_alignment(const nv4_array *array)
+{
+    return nv4_row_alignment(array->alignment, array->strides);
+}
+
+static inline bool nv4_has_fp4_input(const nv4_step *step)
+{
+    return step->input.format->type == NVFP4_TYPE_FP4;
+}
+
+/* The type that the tensor cores multiply in, for an input of this format. */
+static inline const char *nv4_math_name(const nv4_format *input)
+{
+    return input->type == NVFP4_TYPE_BF16                                    ? "bf16"
+           : input->type == NVFP4_TYPE_FP16 || input->type == NVFP4_TYPE_FP4 ? "f16"
+                                                                             : input->name;
 }
 
 #endif

@@ -16,7 +16,8 @@ static const nv4_knob knobs[] = {
 static nv4_tiling tiling_of(const nvfp4_problem *problem, const int *knob)
 {
     return (nv4_tiling){
-        .staged = problem->input_type == NVFP4_TYPE_FP4,
+        .multiplier = &nv4_mma_multiplier,
+        .staged = nv4_has_fp4_input(problem->steps),
         .tile = knob[TILE],
         .tokens = knob[TOKENS],
         .row_blocks = knob[ROW_BLOCKS],

@@ -2,6 +2,7 @@
 
 #include "base/arith.h"
 #include "kernels/pin.h"
+#include "kernels/spec.h"
 
 #include <math.h>
 #include <stdio.h>
@@ -336,6 +337,7 @@ void nv4_recipe_prepare(const nvfp4_problem *problem, const nv4_target *target, 
     recipe->target = *target;
     recipe->variant = *variant;
     variant->family->prepare(recipe);
+    nv4_order_kernels(recipe);
 }
 
 nvfp4_status nv4_kernel_render(const nv4_kernel_spec *kernel, const nv4_target *target, nv4_text *body)
@@ -343,10 +345,14 @@ nvfp4_status nv4_kernel_render(const nv4_kernel_spec *kernel, const nv4_target *
     char params[128];
     if (snprintf(params, sizeof params, "%s_param_0", kernel->name) >= (int)sizeof params)
         return nv4_fail(NVFP4_ERROR_INTERNAL, "the kernel name %s is too long", kernel->name);
+    if (kernel->values.overflowed)
+        return nv4_fail(NVFP4_ERROR_INTERNAL,
+                        "%s does not fit in a recipe, which holds %d kernels with %d values and %d bound fields each",
+                        kernel->name, NV4_MAX_KERNELS, NV4_MAX_VALUES, NV4_MAX_PATCHES);
     nv4_values values = kernel->values;
-    nv4_set_word(&values, "params", params);
-    nv4_set_number(&values, "threads", kernel->threads);
-    nv4_set_number(&values, "arch", target->arch);
-    nv4_set_number(&values, "features", target->features);
+    nv4_set_value(&values, (nv4_value){.name = "params", .word = params, .is_ambient = true});
+    nv4_set_ambient(&values, "threads", kernel->threads);
+    nv4_set_ambient(&values, "arch", target->arch);
+    nv4_set_ambient(&values, "features", target->features);
     return nv4_template_render(nv4_template_files, kernel->template_path, &values, body);
 }

@@ -1,5 +1,6 @@
 /* wgmma, for sm_90a: weights are decoded in registers, and TMA brings the input. */
 #include "kernels/families.h"
+#include "kernels/product/params.h"
 #include "kernels/product/pipeline.h"
 
 enum { TILE, TOKENS, ROW_BLOCKS, K_WARPS, DEPTH, STAGES, SPLIT, TEAM, STAGED };
@@ -16,10 +17,36 @@ static const nv4_knob knobs[] = {
     NV4_KNOB("staged", 0, 1),
 };
 
+static nvfp4_status encode(const nv4_recipe *recipe, const nv4_phase *phase, nv4_product_params *params,
+                           const nv4_launcher *launcher)
+{
+    enum { SLAB = 64 };
+    const nv4_product *product = &phase->product;
+    uint64_t row = (uint64_t)phase->input.values.strides.row, batch = (uint64_t)params->input_batch_stride;
+    int64_t box_rows =
+        nv4_is_ragged(product) ? phase->geometry.width_step : nv4_min(params->band_width, params->input_tokens);
+    nv4_tensor_view view = {
+        .base = (const char *)params->groups.input -
+                params->groups.entry.first_token * row /* a list's groups are staged together */,
+        .element_bytes = NV4_HALF_BYTES,
+        .rank = 3,
+        .sizes = {(uint64_t)phase->input.columns, params->input_tokens, batch ? (uint64_t)product->batches : 1},
+        .strides = {row, batch ? batch : row},
+        .box = {SLAB, (uint32_t)box_rows, 1},
+        .swizzle_bytes = SLAB * NV4_HALF_BYTES,
+    };
+    (void)recipe;
+    return launcher->encode(launcher, &view, (void *)params->input_map);
+}
+
+static const nv4_multiplier multiplier = {
+    .kernel_name = "nvfp4_wgmma", .template_path = "product.ptx", .instruction = "wgmma", .encode = encode};
+
 static nv4_tiling tiling_of(const nvfp4_problem *problem, const int *knob)
 {
     (void)problem;
     return (nv4_tiling){
+        .multiplier = &multiplier,
         .wgmma = true,
         .staged = knob[STAGED],
         .tile = knob[TILE],
@@ -37,17 +64,17 @@ static const char *takes(const nvfp4_problem *problem, const nv4_target *target)
 {
     if (target->arch != 90 || !target->specific)
         return "wgmma needs sm_90a";
-    if (problem->op == NV4_OP_MOE && nv4_likely_tokens(problem) == 1)
+    if (problem->routing.grouping == NV4_BY_IDS && nv4_likely_tokens(problem) == 1)
         return "an MoE layer with so few tokens runs slot by slot, which TMA cannot follow";
     return nv4_pipeline_takes(problem, target);
 }
 
+/* In an MoE layer the knob is about the down projection, whose input is ours. */
 static bool tma_can_read_input(const nvfp4_problem *problem)
 {
-    if (problem->op == NV4_OP_MOE) /* the knob is about the down projection, whose input is ours */
-        return true;
-    return problem->input_type != NVFP4_TYPE_FP4 && problem->op != NV4_OP_GROUPED &&
-           nv4_row_alignment(problem->alignment, nv4_problem_layout(problem, problem->tokens).input) == 16;
+    const nv4_step *step = &problem->steps[problem->routing.grouping == NV4_BY_IDS];
+    return !nv4_has_fp4_input(step) && problem->routing.grouping != NV4_BY_LIST &&
+           nv4_array_alignment(&step->input.values) == 16;
 }
 
 static const char *check(const nvfp4_problem *problem, const nv4_target *target, const int *knob)

@@ -42,6 +42,12 @@ void nv4_engine_report_expected(nv4_engine *engine, const char *what, const char
         nv4_engine_report(engine, "expected %s at '%.*s'", what, length < 40 ? length : 40, at);
 }
 
+bool nv4_engine_expect_end(nv4_engine *engine, const char *at)
+{
+    return *at == '\0' || *at == '\n' || (at[0] == '#' && at[1] == '#') ||
+           nv4_engine_expected(engine, "the end of the line", at);
+}
+
 bool nv4_engine_step(nv4_engine *engine)
 {
     return ++engine->steps <= NV4_TEMPLATE_MAX_STEPS ||
@@ -154,12 +160,16 @@ const nv4_term *nv4_engine_find(const nv4_engine *engine, nv4_space space, nv4_s
     return symbol->is_global ? &symbol->global : NULL;
 }
 
-bool nv4_engine_set_global(nv4_engine *engine, nv4_space space, nv4_span name, nv4_term term)
+bool nv4_engine_set_global(nv4_engine *engine, nv4_space space, nv4_span name, nv4_term term, const char *owner)
 {
     nv4_symbol *symbol = intern(engine, space, name);
     if (!symbol)
         return false;
+    if (symbol->is_global && symbol->owner != owner)
+        return nv4_engine_fail(engine, "'%.*s' is already set by %s", NV4_SPAN(name),
+                               symbol->owner ? symbol->owner : "C");
     symbol->is_global = true;
+    symbol->owner = owner;
     symbol->global = term;
     return true;
 }

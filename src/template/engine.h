@@ -25,6 +25,7 @@ typedef struct nv4_span {
 typedef enum nv4_line_kind {
     NV4_LINE_TEXT,
     NV4_LINE_INCLUDE,
+    NV4_LINE_PARAM,
     NV4_LINE_LET,
     NV4_LINE_IF,
     NV4_LINE_ELIF,
@@ -39,7 +40,7 @@ typedef enum nv4_line_kind {
 typedef struct nv4_line {
     nv4_line_kind kind;
     int number;
-    const char *path;
+    const char *path;             /* NULL past a file's last line */
     nv4_span text;                /* without a directive's keyword; white space or a NUL follows it */
     const struct nv4_line *close; /* of a block: its #elif, #else or #end */
 } nv4_line;
@@ -49,7 +50,7 @@ typedef struct nv4_term {
     bool is_word;
     int64_t number;
     nv4_span text;          /* of a function or macro: from after its "(" */
-    const nv4_line *origin; /* where a function or macro is defined */
+    const nv4_line *origin; /* where a function or macro is defined, or a word is declared */
 } nv4_term;
 
 typedef enum nv4_space { NV4_SPACE_VALUE, NV4_SPACE_FUNCTION, NV4_SPACE_MACRO, NV4_SPACE_FILE } nv4_space;
@@ -59,6 +60,7 @@ typedef struct nv4_symbol {
     nv4_span name;
     nv4_space space;
     bool is_global;
+    const char *owner; /* the file that set the global; NULL for C */
     nv4_term global;
     int local; /* its latest binding, or -1 */
 } nv4_symbol;
@@ -71,6 +73,8 @@ typedef struct nv4_binding {
 
 typedef struct nv4_engine {
     const nv4_file *files;
+    const nv4_values *given;
+    bool is_declared[NV4_MAX_VALUES];
     nv4_text *out;
     size_t out_start;
     const nv4_line *line; /* the one that an error names */
@@ -97,6 +101,7 @@ void nv4_engine_report(nv4_engine *engine, const char *format, ...) NV4_PRINTF(2
 /* Fails, and quotes what stands at `at`. */
 void nv4_engine_report_expected(nv4_engine *engine, const char *what, const char *at);
 #define nv4_engine_expected(engine, what, at) (nv4_engine_report_expected(engine, what, at), false)
+bool nv4_engine_expect_end(nv4_engine *engine, const char *at);
 bool nv4_engine_step(nv4_engine *engine);
 /* The caller lowers `depth` again. */
 bool nv4_engine_descend(nv4_engine *engine);
@@ -110,7 +115,8 @@ void nv4_engine_free(nv4_engine *engine);
 
 /* NULL if the name is not visible. The term is valid until the next binding. */
 const nv4_term *nv4_engine_find(const nv4_engine *engine, nv4_space space, nv4_span name, bool *is_local);
-bool nv4_engine_set_global(nv4_engine *engine, nv4_space space, nv4_span name, nv4_term term);
+/* Only its owner may set a global again. */
+bool nv4_engine_set_global(nv4_engine *engine, nv4_space space, nv4_span name, nv4_term term, const char *owner);
 bool nv4_engine_bind(nv4_engine *engine, nv4_space space, nv4_span name, nv4_term term);
 void nv4_engine_unbind(nv4_engine *engine, int binding_count);
 bool nv4_engine_push_argument(nv4_engine *engine, nv4_term term);
@@ -121,6 +127,15 @@ bool nv4_engine_bind_parameters(nv4_engine *engine, nv4_span name, const char **
 
 /* Splits a file into lines, and matches its blocks. */
 bool nv4_engine_read_source(nv4_engine *engine, const nv4_file *file, const nv4_line **lines, int *count);
+
+/* ---- parameters.c ---- */
+
+bool nv4_engine_offer_ambient(nv4_engine *engine);
+/* Runs the current line, a #param. */
+bool nv4_engine_declare(nv4_engine *engine);
+bool nv4_engine_check_all_declared(nv4_engine *engine, const char *path);
+/* Fails if `declared` is a parameter that can never be the word `other`. */
+bool nv4_engine_check_word(nv4_engine *engine, const nv4_term *declared, const nv4_term *other);
 
 /* ---- expression.c and operators.c ---- */
 

@@ -1,1 +1,1 @@
-library_sources += files('engine.c', 'expression.c', 'operators.c', 'render.c', 'source.c', 'values.c')
+library_sources += files('engine.c', 'expression.c', 'operators.c', 'parameters.c', 'render.c', 'source.c', 'values.c')

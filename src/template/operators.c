@@ -87,6 +87,8 @@ bool nv4_engine_apply(nv4_engine *engine, int operation, nv4_term *left, const n
 {
     int64_t result = 0;
     if (operation == NV4_OPERATOR('=', '=') || operation == NV4_OPERATOR('!', '=')) {
+        if (!nv4_engine_check_word(engine, left, right) || !nv4_engine_check_word(engine, right, left))
+            return false;
         result = equal(left, right) == (operation == NV4_OPERATOR('=', '='));
     } else {
         if (!nv4_engine_need_number(engine, left) || !nv4_engine_need_number(engine, right))

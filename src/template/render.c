@@ -5,12 +5,6 @@ enum { MAX_TRACE_BYTES = 1024 };
 
 static bool run_lines(nv4_engine *engine, const nv4_line *line, const nv4_line *end);
 
-static bool expect_end(nv4_engine *engine, const char *at)
-{
-    return *at == '\0' || *at == '\n' || (at[0] == '#' && at[1] == '#') ||
-           nv4_engine_expected(engine, "the end of the line", at);
-}
-
 /* Appends `text`, with each ${expression} replaced. */
 static bool expand(nv4_engine *engine, nv4_span text, nv4_text *out)
 {
@@ -52,7 +46,7 @@ static bool read_quoted(nv4_engine *engine, const char *at, nv4_span *word)
     const char *close = *at == '"' ? memrchr(at, '"', (size_t)(end - at)) : at;
     if (!close || close == at)
         return nv4_engine_expected(engine, "text in quotes", at);
-    return expect_end(engine, nv4_skip_blanks(close + 1)) &&
+    return nv4_engine_expect_end(engine, nv4_skip_blanks(close + 1)) &&
            expand_to_word(engine, (nv4_span){at + 1, (size_t)(close - at - 1)}, word);
 }
 
@@ -84,10 +78,10 @@ static bool run_let(nv4_engine *engine, const nv4_line *line)
     }
     if (!nv4_scan_char(&at, '='))
         return nv4_engine_expected(engine, "'='", at);
-    if (!nv4_engine_evaluate(engine, &at, is_function ? NULL : &term) || !expect_end(engine, at))
+    if (!nv4_engine_evaluate(engine, &at, is_function ? NULL : &term) || !nv4_engine_expect_end(engine, at))
         return false;
     nv4_space space = is_function ? NV4_SPACE_FUNCTION : NV4_SPACE_VALUE;
-    return engine->file_level ? nv4_engine_set_global(engine, space, name, term)
+    return engine->file_level ? nv4_engine_set_global(engine, space, name, term, line->path)
                               : nv4_engine_bind(engine, space, name, term);
 }
 
@@ -110,7 +104,8 @@ static bool run_if(nv4_engine *engine, const nv4_line *line)
         const char *at = line->text.start;
         int64_t taken = 1;
         engine->line = line;
-        if (line->kind != NV4_LINE_ELSE && !(nv4_engine_evaluate_number(engine, &at, &taken) && expect_end(engine, at)))
+        if (line->kind != NV4_LINE_ELSE &&
+            !(nv4_engine_evaluate_number(engine, &at, &taken) && nv4_engine_expect_end(engine, at)))
             return false;
         if (taken)
             return run_lines(engine, line + 1, line->close);
@@ -131,7 +126,7 @@ static bool run_for(nv4_engine *engine, const nv4_line *line)
     if (at[0] != '.' || at[1] != '.')
         return nv4_engine_expected(engine, "'..'", at);
     at += 2;
-    if (!nv4_engine_evaluate_number(engine, &at, &end) || !expect_end(engine, at))
+    if (!nv4_engine_evaluate_number(engine, &at, &end) || !nv4_engine_expect_end(engine, at))
         return false;
 
     bool file_level = engine->file_level;
@@ -157,7 +152,8 @@ static bool define_macro(nv4_engine *engine, const nv4_line *line)
     if (known && known->origin != line)
         return nv4_engine_fail(engine, "macro '%.*s' is already defined at %s:%d", NV4_SPAN(name), known->origin->path,
                                known->origin->number);
-    return nv4_engine_set_global(engine, NV4_SPACE_MACRO, name, (nv4_term){.text = {at, 0}, .origin = line});
+    return nv4_engine_set_global(engine, NV4_SPACE_MACRO, name, (nv4_term){.text = {at, 0}, .origin = line},
+                                 line->path);
 }
 
 /* The first of the two stops that is outside brackets and quotes, or the end of the line. */
@@ -209,7 +205,7 @@ static bool push_arguments(nv4_engine *engine, const char *at)
         if (!push_argument(engine, text))
             return false;
     }
-    return expect_end(engine, at);
+    return nv4_engine_expect_end(engine, at);
 }
 
 /* Adds the current call or include to the error. Runaway recursion keeps only its innermost calls. */
@@ -239,7 +235,7 @@ static bool run_call(nv4_engine *engine, const nv4_line *line)
     engine->frame = engine->binding_count;
     engine->file_level = false;
     at = macro->text.start;
-    if (!nv4_engine_bind_parameters(engine, name, &at, first) || !expect_end(engine, at))
+    if (!nv4_engine_bind_parameters(engine, name, &at, first) || !nv4_engine_expect_end(engine, at))
         return false;
     if (!run_lines(engine, macro->origin + 1, macro->origin->close))
         return trace(line, "called", name);
@@ -261,7 +257,7 @@ static bool run_file(nv4_engine *engine, const nv4_file *file)
 {
     const nv4_line *lines;
     int count;
-    if (!nv4_engine_set_global(engine, NV4_SPACE_FILE, nv4_span_of(file->path), (nv4_term){.number = 0}) ||
+    if (!nv4_engine_set_global(engine, NV4_SPACE_FILE, nv4_span_of(file->path), (nv4_term){.number = 0}, NULL) ||
         !nv4_engine_read_source(engine, file, &lines, &count))
         return false;
     /* Macros outside any block may be called from above their definition. */
@@ -297,6 +293,8 @@ static bool run_line(nv4_engine *engine, const nv4_line *line)
     switch (line->kind) {
     case NV4_LINE_INCLUDE:
         return read_quoted(engine, line->text.start, &path) && include(engine, path);
+    case NV4_LINE_PARAM:
+        return nv4_engine_declare(engine);
     case NV4_LINE_LET:
         return run_let(engine, line);
     case NV4_LINE_IF:
@@ -327,24 +325,13 @@ static bool run_lines(nv4_engine *engine, const nv4_line *line, const nv4_line *
     return true;
 }
 
-static bool set_values(nv4_engine *engine, const nv4_values *values)
-{
-    for (const nv4_value *value = values->items; value < values->items + values->count; value++) {
-        nv4_term term = {.number = value->number};
-        if (value->word)
-            term = (nv4_term){.is_word = true, .text = nv4_span_of(value->word)};
-        if (!nv4_engine_set_global(engine, NV4_SPACE_VALUE, nv4_span_of(value->name), term))
-            return false;
-    }
-    return true;
-}
-
 nvfp4_status nv4_template_render(const nv4_file *files, const char *path, const nv4_values *values, nv4_text *out)
 {
     if (values->overflowed)
         return nv4_fail(NVFP4_ERROR_INTERNAL, "%s was given more than %d values", path, NV4_MAX_VALUES);
-    nv4_engine engine = {.files = files, .out = out, .out_start = out->length};
-    if (!set_values(&engine, values) || !include(&engine, nv4_span_of(path)))
+    nv4_engine engine = {.files = files, .given = values, .out = out, .out_start = out->length};
+    if (!nv4_engine_offer_ambient(&engine) || !include(&engine, nv4_span_of(path)) ||
+        !nv4_engine_check_all_declared(&engine, path))
         out->length = engine.out_start;
     nv4_engine_free(&engine);
     nv4_text_append(out, "", 0);

@@ -10,9 +10,9 @@ typedef struct open_blocks {
 } open_blocks;
 
 static const char *const keywords[] = {
-    [NV4_LINE_INCLUDE] = "include", [NV4_LINE_LET] = "let",   [NV4_LINE_IF] = "if",
-    [NV4_LINE_ELIF] = "elif",       [NV4_LINE_ELSE] = "else", [NV4_LINE_FOR] = "for",
-    [NV4_LINE_MACRO] = "macro",     [NV4_LINE_END] = "end",   [NV4_LINE_ASSERT] = "assert",
+    [NV4_LINE_INCLUDE] = "include", [NV4_LINE_LET] = "let",     [NV4_LINE_IF] = "if",       [NV4_LINE_ELIF] = "elif",
+    [NV4_LINE_ELSE] = "else",       [NV4_LINE_FOR] = "for",     [NV4_LINE_MACRO] = "macro", [NV4_LINE_END] = "end",
+    [NV4_LINE_ASSERT] = "assert",   [NV4_LINE_PARAM] = "param",
 };
 
 /* Takes one line of the file, without the blanks at its end. */
@@ -87,7 +87,7 @@ static bool match_block(nv4_engine *engine, nv4_line *line, open_blocks *open)
 
 bool nv4_engine_read_source(nv4_engine *engine, const nv4_file *file, const nv4_line **lines, int *count)
 {
-    size_t capacity = 1;
+    size_t capacity = 2;
     for (const char *at = strchr(file->text, '\n'); at; at = strchr(at + 1, '\n'))
         capacity++;
     nv4_line *first = nv4_engine_allocate(engine, capacity * sizeof *first);
@@ -117,6 +117,7 @@ bool nv4_engine_read_source(nv4_engine *engine, const nv4_file *file, const nv4_
         engine->line = open.lines[open.count - 1];
         return nv4_engine_fail(engine, "#%s has no #end", keywords[engine->line->kind]);
     }
+    *line = (nv4_line){.path = NULL};
     *lines = first;
     *count = (int)(line - first);
     return true;

@@ -10,6 +10,7 @@ typedef struct nv4_value {
     const char *name; /* both strings are static */
     const char *word; /* NULL for a number */
     int64_t number;
+    bool is_ambient; /* a template may read it without a #param, or ignore it */
 } nv4_value;
 
 /* Start from {0}. Setting a name again replaces it. Overflow sticks, and fails the render. */
@@ -19,6 +20,8 @@ typedef struct nv4_values {
     nv4_value items[NV4_MAX_VALUES];
 } nv4_values;
 
+void nv4_set_value(nv4_values *values, nv4_value value);
+void nv4_set_ambient(nv4_values *values, const char *name, int64_t number);
 void nv4_set_number(nv4_values *values, const char *name, int64_t number);
 void nv4_set_word(nv4_values *values, const char *name, const char *word);
 

@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-static void set(nv4_values *values, nv4_value value)
+void nv4_set_value(nv4_values *values, nv4_value value)
 {
     int index = 0;
     while (index < values->count && strcmp(values->items[index].name, value.name) != 0)
@@ -16,12 +16,17 @@ static void set(nv4_values *values, nv4_value value)
         values->count++;
 }
 
+void nv4_set_ambient(nv4_values *values, const char *name, int64_t number)
+{
+    nv4_set_value(values, (nv4_value){.name = name, .number = number, .is_ambient = true});
+}
+
 void nv4_set_number(nv4_values *values, const char *name, int64_t number)
 {
-    set(values, (nv4_value){.name = name, .number = number});
+    nv4_set_value(values, (nv4_value){.name = name, .number = number});
 }
 
 void nv4_set_word(nv4_values *values, const char *name, const char *word)
 {
-    set(values, (nv4_value){.name = name, .word = word});
+    nv4_set_value(values, (nv4_value){.name = name, .word = word});
 }

@@ -6,7 +6,7 @@
 #include "template/template.h"
 
 #define NV4_RIG_FIELD(type, field) type field;
-#define NV4_RIG_OFFSET(type, field) nv4_set_number(values, "at_" #field, (int64_t)(base + offsetof(block, field)));
+#define NV4_RIG_OFFSET(type, field) nv4_set_ambient(values, "at_" #field, (int64_t)(base + offsetof(block, field)));
 #define NV4_RIG_PARAMS(name, FIELDS)                                   \
     typedef struct name {                                              \
         FIELDS(NV4_RIG_FIELD)                                          \

@@ -92,14 +92,30 @@ static void draw_types(uint64_t *state, nvfp4_problem *problem)
         problem->id_type = NVFP4_TYPE_INT64;
 }
 
+static nvfp4_activation draw_activation(uint64_t *state, bool gated)
+{
+    int count = 0;
+    while (nv4_activation_of((nvfp4_activation)count))
+        count++;
+    for (;;) {
+        nvfp4_activation kind = (nvfp4_activation)nv4_random_below(state, count);
+        if (gated || !nv4_activation_of(kind)->needs_gate)
+            return kind;
+    }
+}
+
 static void draw_epilogue(uint64_t *state, nvfp4_problem *problem)
 {
     nv4_op op = problem->op;
     if (op == NV4_OP_GEMV || op == NV4_OP_GROUPED || op == NV4_OP_QUANTIZE)
         return;
     if (problem->gated || op == NV4_OP_MOE || one_in(state, 3))
-        problem->activation = (nvfp4_activation)nv4_random_below(state, NVFP4_ACTIVATION_SILU_CLAMP + 1);
-    problem->has_bias = (op == NV4_OP_GEMM || op == NV4_OP_DUAL) && one_in(state, 3);
+        problem->activation = draw_activation(state, problem->gated);
+    problem->has_bias = one_in(state, 3);
+    problem->interleaved = problem->gated && one_in(state, 3);
+    problem->route_weights_on_input = op == NV4_OP_MOE && one_in(state, 3);
+    if (op == NV4_OP_MOE && one_in(state, 3))
+        problem->global_experts = problem->experts * ONE_OF(state, 1, 2, 5);
     if (op != NV4_OP_GEMM || problem->rows < 16 || !one_in(state, 3))
         return;
     problem->segment_count = (int)ONE_OF(state, 2, 3, NVFP4_MAX_SEGMENTS);
@@ -116,16 +132,16 @@ static int64_t draw_gap(uint64_t *state, int64_t unit)
     return (one_in(state, 2) ? 16 : unit) * (1 + nv4_random_below(state, 5));
 }
 
-static void widen_rows(uint64_t *state, nv4_strides *stated, nv4_strides packed, int64_t unit)
+static void widen_rows(uint64_t *state, nv4_strides *stated, int64_t packed, int64_t unit)
 {
-    if (packed.row > 0 && one_in(state, 2))
-        stated->row = packed.row + draw_gap(state, unit);
+    if (packed > 0 && one_in(state, 2))
+        stated->row = packed + draw_gap(state, unit);
 }
 
-static void widen_batches(uint64_t *state, nv4_strides *stated, nv4_strides packed, int64_t unit, bool may_share)
+static void widen_batches(uint64_t *state, nv4_strides *stated, int64_t packed, int64_t unit, bool may_share)
 {
-    if (packed.batch > 0 && one_in(state, 2))
-        stated->batch = may_share && one_in(state, 3) ? 0 : packed.batch + draw_gap(state, unit);
+    if (packed > 0 && one_in(state, 2))
+        stated->batch = may_share && one_in(state, 3) ? 0 : packed + draw_gap(state, unit);
 }
 
 static void draw_strides(uint64_t *state, nvfp4_problem *problem)
@@ -133,33 +149,33 @@ static void draw_strides(uint64_t *state, nvfp4_problem *problem)
     nv4_op op = problem->op;
     nv4_layout *stated = &problem->strides;
     nv4_problem_lower(problem);
-    nv4_layout packed = nv4_problem_layout(problem, problem->tokens);
+    const nv4_step *first = problem->steps, *down = first + 1;
+    const nv4_strides *output = &nv4_output_of(problem)->values.strides;
     int64_t element = nv4_float_bytes(problem->output_type);
     bool batched = op == NV4_OP_GEMV || op == NV4_OP_GEMM || op == NV4_OP_DUAL;
     if (batched) {
-        widen_rows(state, &stated->weights, packed.weights, 8);
-        widen_rows(state, &stated->weight_scales, packed.weight_scales, 1);
+        widen_rows(state, &stated->weights, first->weights.values.strides.row / first->weights.row_step, 8);
+        widen_rows(state, &stated->weight_scales, first->weights.scales.strides.row / first->weights.row_step, 1);
     }
     if (op != NV4_OP_GEMV)
-        widen_rows(state, &stated->input, packed.input, 8);
+        widen_rows(state, &stated->input, first->input.values.strides.row, 8);
     if (op != NV4_OP_GEMV && op != NV4_OP_QUANTIZE) {
-        widen_rows(state, &stated->input_scales, packed.input_scales, 1);
-        widen_rows(state, &stated->output, packed.output, element);
+        widen_rows(state, &stated->input_scales, first->input.scales.strides.row, 1);
+        widen_rows(state, &stated->output, output->row, element);
     }
 
     nv4_problem_lower(problem);
-    packed = nv4_problem_layout(problem, problem->tokens);
-    widen_batches(state, &stated->weights, packed.weights, 8, true);
-    widen_batches(state, &stated->weight_scales, packed.weight_scales, 1, true);
-    widen_batches(state, &stated->down, packed.down, 8, true);
-    widen_batches(state, &stated->down_scales, packed.down_scales, 1, true);
+    widen_batches(state, &stated->weights, first->weights.values.strides.batch, 8, true);
+    widen_batches(state, &stated->weight_scales, first->weights.scales.strides.batch, 1, true);
+    widen_batches(state, &stated->down, down->weights.values.strides.batch, 8, true);
+    widen_batches(state, &stated->down_scales, down->weights.scales.strides.batch, 1, true);
     if (!batched)
         return;
-    widen_batches(state, &stated->input, packed.input, 8, true);
-    widen_batches(state, &stated->input_scales, packed.input_scales, 1, true);
-    widen_batches(state, &stated->output, packed.output, element, false);
+    widen_batches(state, &stated->input, first->input.values.strides.batch, 8, true);
+    widen_batches(state, &stated->input_scales, first->input.scales.strides.batch, 1, true);
+    widen_batches(state, &stated->output, output->batch, element, false);
     if (op != NV4_OP_GEMV && one_in(state, 4))
-        stated->output = (nv4_strides){packed.output.row * problem->batches, packed.output.row};
+        stated->output = (nv4_strides){output->row * problem->batches, output->row};
 }
 
 static void draw_alignments(uint64_t *state, nvfp4_problem *problem)

@@ -72,6 +72,24 @@ Test(routed, layers)
     cr_expect_eq(nv4_batch_run(&batch, "layers"), 0);
 }
 
+/* The spread draws these too, but not each under every routing, sorted and slot by slot. */
+Test(routed, biases_maps_and_weighted_inputs)
+{
+    const char *const problems[] = {
+        "moe:tokens=19,hidden=96,inter=80,experts=6,topk=3,global_experts=12,bias=1,interleaved=1,route_weights=input,"
+        "activation=swiglu_oai,weight_scales=swizzled",
+        "moe:tokens=2,hidden=144,inter=80,experts=48,topk=3,global_experts=96,ids=int64,bias=1,interleaved=1,"
+        "activation=swiglustep,weight_scales=swizzled,input=fp16",
+        "moe:tokens=1,hidden=48,inter=16,experts=4,topk=4,bias=1,route_weights=input,gated=0,activation=gelu,output="
+        "fp32",
+        "experts:m=40,n=70,k=96,experts=5,bias=1,gated=1,interleaved=1,activation=swiglu_oai,weight_scales=swizzled",
+    };
+    nv4_batch batch = {0};
+    for (int i = 0; i < NV4_COUNT(problems); i++)
+        add_routings(&batch, (nv4_case){.problem = problems[i]});
+    cr_expect_eq(nv4_batch_run(&batch, "biases and maps"), 0);
+}
+
 Test(routed, many_experts)
 {
     nv4_batch batch = {0};

@@ -15,8 +15,12 @@ static nvfp4_status render(const char *source, nv4_text *out)
     const nv4_file files[] = {{"main.ptx", source}, {"lib/a.ptx", library}, {NULL, NULL}};
     nv4_values values = {0};
     nv4_set_number(&values, "n", 1);
-    nv4_set_number(&values, "n", 6);
-    nv4_set_word(&values, "type", "bf16");
+    nv4_set_ambient(&values, "n", 6);
+    nv4_set_value(&values, (nv4_value){.name = "type", .word = "bf16", .is_ambient = true});
+    if (strncmp(source, "#param", 6) == 0) {
+        nv4_set_number(&values, "rows", 40);
+        nv4_set_word(&values, "math", "f16");
+    }
     return nv4_template_render(files, "main.ptx", &values, out);
 }
 
@@ -96,6 +100,30 @@ Test(template, macros)
     expands("#macro to_bf16(x)\nbf ${x}\n#end\n#macro call(f)\n#${f}(1)\n#end\n#call(to_bf16)\n#to_${type}(2)",
             "bf 1\nbf 2\n");
     expands("#if n > 6\n#macro m()\na\n#end\n#else\n#macro m()\nb\n#end\n#end\n#m()", "b\n");
+}
+
+#define DECLARED "#param rows\n#param math: bf16 | f16 ## of the products\n"
+#define USED "${rows} ${math}\n"
+
+Test(template, parameters)
+{
+    expands(DECLARED USED "${math == \"bf16\"} ${\"f16\" == math}", "40 f16\n0 1\n");
+    expands(DECLARED "#if 0\n#m(${rows})\n#let m = math\n#end", "");
+    refused(DECLARED "#param n, k\n" USED "${n} ${k}", "main.ptx:3: the parameter 'k' was not given");
+    refused(DECLARED "rows ${math} rows ${rows2}\n#let x = 1 ## rows", "main.ptx:1: the parameter 'rows' is not used");
+    refused("#param rows\n${rows}", "main.ptx:1: no #param declares 'math'");
+    refused("#param rows\n" USED, "main.ptx:2: unknown name 'math'");
+    refused("#param rows, math\n" USED, "main.ptx:1: the parameter 'math' must be a number");
+    refused("#param rows: few | many\n" USED, "the parameter 'rows' must be a word");
+    refused("#param rows k\n" USED, "expected the end of the line at 'k'");
+    refused("#param math: bf16 | tf32 ## f16\n" USED, "main.ptx:1: unknown word 'f16' for math: bf16 | tf32");
+    refused(DECLARED USED "#if math == \"fp16\"\n#end", "main.ptx:4: unknown word 'fp16' for math");
+}
+
+Test(template, a_global_has_one_owner)
+{
+    refused(DECLARED USED "#let rows = 1", "main.ptx:4: 'rows' is already set by C");
+    refused("#include \"lib/a.ptx\"\n#let lanes = 16", "main.ptx:2: 'lanes' is already set by lib/a.ptx");
 }
 
 Test(template, includes_once)
@@ -179,7 +207,7 @@ Test(template, too_many_values)
         snprintf(names[i], sizeof names[i], "v%d", i);
         if (i == NV4_MAX_VALUES)
             cr_expect_eq(nv4_template_render(files, "a", &values, &out), NVFP4_OK);
-        nv4_set_number(&values, names[i], i);
+        nv4_set_ambient(&values, names[i], i);
     }
     cr_expect_eq(nv4_template_render(files, "a", &values, &out), NVFP4_ERROR_INTERNAL);
     cr_expect_str_eq(out.data, "159\n");

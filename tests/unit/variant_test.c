@@ -1,5 +1,6 @@
 /* Listing and pinning, over made-up families: this file's table stands in for the library's. */
 #include "base/arith.h"
+#include "kernels/params.h"
 #include "kernels/variant.h"
 
 #include <criterion/criterion.h>
@@ -180,4 +181,24 @@ Test(variant, a_recipe_starts_zeroed)
     cr_expect_eq(recipe.workspace_bytes, 0);
     cr_expect_eq(recipe.problem.k, roomy.k);
     cr_expect_eq(recipe.variant.knobs[1], 2);
+}
+
+static void expect_too_large(const nv4_kernel_spec *kernel)
+{
+    nv4_text body = {0};
+    cr_expect_eq(nv4_kernel_render(kernel, &(nv4_target){.arch = 90}, &body), NVFP4_ERROR_INTERNAL);
+    cr_expect_not_null(strstr(nvfp4_last_error(), "does not fit in a recipe"), "%s", nvfp4_last_error());
+}
+
+Test(recipe, too_many_kernels_or_bound_fields_fail)
+{
+    static nv4_recipe recipe;
+    for (int i = 0; i < NV4_MAX_KERNELS; i++)
+        cr_expect_not(nv4_add_kernel(&recipe, "fits", "gemv.ptx")->values.overflowed);
+    expect_too_large(nv4_add_kernel(&recipe, "extra", "gemv.ptx"));
+    cr_expect_eq(recipe.kernel_count, NV4_MAX_KERNELS);
+
+    for (int i = 0; i <= NV4_MAX_PATCHES; i++)
+        nv4_bind_workspace(recipe.kernels, recipe.kernels->ready, 0);
+    expect_too_large(recipe.kernels);
 }

@@ -1,7 +1,7 @@
 /* The gemv family's kernel, with its dot product in fp16 after Blackwell's conversion from e2m1. */
 #include "kernels/blackwell/native.h"
 #include "kernels/families.h"
-#include "kernels/rows/rows.h"
+#include "kernels/gemv.h"
 
 enum { MAX_THREADS = 256, MAX_LOADS_IN_FLIGHT = 8 };
 
@@ -15,7 +15,7 @@ static const nv4_knob knobs[] = {
 static const char *takes(const nvfp4_problem *problem, const nv4_target *target)
 {
     const char *rule = nv4_takes_cvt(target);
-    return rule ? rule : nv4_gemv_family.takes(problem, target);
+    return rule ? rule : nv4_gemv_takes(problem, target);
 }
 
 static const char *check(const nvfp4_problem *problem, const nv4_target *target, const int *knob)
@@ -27,24 +27,10 @@ static const char *check(const nvfp4_problem *problem, const nv4_target *target,
     return nv4_rows_check(problem, target, knob);
 }
 
-static double estimate_us(const nvfp4_problem *problem, const nv4_target *target, const int *knob)
-{
-    return nv4_gemv_family.estimate_us(problem, target, knob);
-}
-
 static void prepare(nv4_recipe *recipe)
 {
-    nv4_gemv_family.prepare(recipe);
-    nv4_kernel_spec *kernel = &recipe->kernels[0];
-    kernel->name = "nvfp4_gemv_cvt";
     /* The decoded input takes twice the registers. */
-    kernel->min_blocks = (int)nv4_max(kernel->min_blocks * 3 / 4, 1);
-    nv4_set_word(&kernel->values, "dot_file", "blackwell/dot_cvt.ptx");
-}
-
-static nvfp4_status run(const nv4_recipe *recipe, const nv4_call *call, const nv4_launcher *launcher)
-{
-    return nv4_gemv_family.run(recipe, call, launcher);
+    nv4_gemv_prepare(recipe, &(nv4_gemv_dot){"nvfp4_gemv_cvt", "cvt", 75});
 }
 
 const nv4_family nv4_gemv_cvt_family = {
@@ -54,7 +40,7 @@ const nv4_family nv4_gemv_cvt_family = {
     .unproven = true,
     .takes = takes,
     .check = check,
-    .estimate_us = estimate_us,
+    .estimate_us = nv4_gemv_estimate_us,
     .prepare = prepare,
-    .run = run,
+    .run = nv4_gemv_run,
 };

@@ -1,7 +1,6 @@
 /* An fp16 input on mma.sync, with the weights decoded by Blackwell's conversion from e2m1. */
 #include "kernels/blackwell/native.h"
 #include "kernels/families.h"
-#include "kernels/product/launches.h"
 
 enum { TILE, TOKENS, K_WARPS, STAGES, SPLIT };
 enum { MAX_WARPS = 8, SPARE_REGISTERS = 32 };
@@ -18,9 +17,15 @@ static void reshape(const nv4_tiling *tiling, nv4_geometry *geometry)
     geometry->registers += SPARE_REGISTERS;
 }
 
+static const nv4_multiplier multiplier = {.kernel_name = "nvfp4_mma_cvt",
+                                          .template_path = "blackwell/mma_cvt.ptx",
+                                          .instruction = "mma_cvt",
+                                          .order = "adjacent"};
+
 static nv4_tiling tiling_of(const int *knob)
 {
     return (nv4_tiling){
+        .multiplier = &multiplier,
         .tile = knob[TILE],
         .tokens = knob[TOKENS],
         .row_blocks = knob[TOKENS] >= 32 ? 2 : 1,
@@ -35,7 +40,7 @@ static nv4_tiling tiling_of(const int *knob)
 static const char *takes(const nvfp4_problem *problem, const nv4_target *target)
 {
     const char *rule = nv4_takes_cvt(target);
-    if (!rule && problem->input_type != NVFP4_TYPE_FP16)
+    if (!rule && problem->steps->input.format->type != NVFP4_TYPE_FP16)
         rule = "it takes only an fp16 input, which is what the conversion gives";
     return rule ? rule : nv4_pipeline_takes(problem, target);
 }
@@ -59,13 +64,6 @@ static void prepare(nv4_recipe *recipe)
 {
     nv4_tiling tiling = tiling_of(recipe->variant.knobs);
     nv4_pipeline_prepare(recipe, &tiling);
-    const nv4_pipeline *pipeline = nv4_pipeline_of(recipe);
-    for (int i = 0; i < pipeline->step_count; i++) {
-        nv4_kernel_spec *kernel = &recipe->kernels[pipeline->steps[i].kernel];
-        kernel->name = "nvfp4_mma_cvt";
-        kernel->template_path = "blackwell/mma_cvt.ptx";
-        nv4_set_word(&kernel->values, "order", "adjacent");
-    }
 }
 
 const nv4_family nv4_mma_cvt_family = {

@@ -17,9 +17,15 @@ static void reshape(const nv4_tiling *tiling, nv4_geometry *geometry)
         64 + tiling->row_blocks * (tiling->tokens / 2 + 12) + (tiling->depth - 1) * tiling->tokens / 2;
 }
 
+static const nv4_multiplier multiplier = {.kernel_name = "nvfp4_mma_fp4",
+                                          .template_path = "blackwell/mma_fp4.ptx",
+                                          .instruction = "mma_fp4",
+                                          .takes_fp4 = true};
+
 static nv4_tiling tiling_of(const int *knob)
 {
     return (nv4_tiling){
+        .multiplier = &multiplier,
         .tile = knob[TILE],
         .tokens = knob[TOKENS],
         .row_blocks = knob[TILE] >= 128 ? 2 : 1,
@@ -53,8 +59,7 @@ static double estimate_us(const nvfp4_problem *problem, const nv4_target *target
 static void prepare(nv4_recipe *recipe)
 {
     nv4_tiling tiling = tiling_of(recipe->variant.knobs);
-    nv4_kernel_spec *kernel = nv4_block_scaled_prepare(recipe, &tiling, "nvfp4_mma_fp4", "blackwell/mma_fp4.ptx");
-    nv4_set_word(&kernel->values, "instruction", "mma_fp4");
+    nv4_pipeline_prepare(recipe, &tiling);
 }
 
 const nv4_family nv4_mma_fp4_family = {

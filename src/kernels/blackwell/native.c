@@ -1,7 +1,5 @@
 #include "kernels/blackwell/native.h"
 
-#include "kernels/product/launches.h"
-
 #include <math.h>
 
 const char *nv4_takes_cvt(const nv4_target *target)
@@ -13,7 +11,7 @@ const char *nv4_takes_cvt(const nv4_target *target)
 const char *nv4_takes_block_scaled(const nvfp4_problem *problem, const nv4_target *target)
 {
     const char *rule = nv4_pipeline_takes(problem, target);
-    return rule || problem->input_type == NVFP4_TYPE_FP4 ? rule : "it takes only an fp4 input";
+    return rule || nv4_has_fp4_input(problem->steps) ? rule : "it takes only an fp4 input";
 }
 
 double nv4_block_scaled_estimate_us(const nvfp4_problem *problem, const nv4_target *target, const nv4_tiling *tiling)
@@ -45,15 +43,4 @@ double nv4_block_scaled_estimate_us(const nvfp4_problem *problem, const nv4_targ
     if (tiling->split == NV4_SPLIT_STREAM_K)
         sm_us = 2 + fmax(steps / target->sm_count, steps / tiles / NV4_MAX_BLOCKS_PER_TILE) * step_us;
     return 3 + hypot(sm_us, weights * bytes_per_element / target->bytes_per_us) / sqrt(2);
-}
-
-nv4_kernel_spec *nv4_block_scaled_prepare(nv4_recipe *recipe, const nv4_tiling *tiling, const char *name,
-                                          const char *template_path)
-{
-    nv4_pipeline_prepare(recipe, tiling);
-    nv4_kernel_spec *kernel = &recipe->kernels[nv4_pipeline_of(recipe)->steps[0].kernel];
-    kernel->name = name;
-    kernel->template_path = template_path;
-    nv4_set_number(&kernel->values, "decode_exponent", 0);
-    return kernel;
 }

@@ -1,7 +1,8 @@
-/* What the Blackwell families share. Each starts from a portable family's recipe, and changes its main kernel. */
+/* What the Blackwell families share. Each gives the portable pipeline a main loop of its own. */
 #ifndef NV4_KERNELS_BLACKWELL_NATIVE_H
 #define NV4_KERNELS_BLACKWELL_NATIVE_H
 
+#include "kernels/product/params.h"
 #include "kernels/product/pipeline.h"
 
 /* Whether the "a" target's instructions may be used, and of which kind of Blackwell. */
@@ -21,9 +22,5 @@ const char *nv4_takes_block_scaled(const nvfp4_problem *problem, const nv4_targe
 
 /* No GPU has timed these, so it comes from data sheets, and only orders the tuner's first tries. */
 double nv4_block_scaled_estimate_us(const nvfp4_problem *problem, const nv4_target *target, const nv4_tiling *tiling);
-
-/* Returns the main kernel, whose sums come from exact operands and so need no correction. */
-nv4_kernel_spec *nv4_block_scaled_prepare(nv4_recipe *recipe, const nv4_tiling *tiling, const char *name,
-                                          const char *template_path);
 
 #endif

@@ -1,9 +1,6 @@
 /* NVFP4 on both sides, on the block-scaled tcgen05.mma of sm_100a and sm_103a: templates/blackwell/tcgen05.ptx. */
 #include "kernels/blackwell/native.h"
 #include "kernels/families.h"
-#include "kernels/product/params.h"
-
-#include <string.h>
 
 enum { TOKENS, STAGES, SPLIT };
 enum {
@@ -36,9 +33,96 @@ static void reshape(const nv4_tiling *tiling, nv4_geometry *geometry)
     geometry->registers = 96 + tiling->tokens;
 }
 
+/* The tensor maps end the parameters: for each group the input's, then one for each weight matrix. */
+static int map_count(const nv4_recipe *recipe, const nv4_phase *phase)
+{
+    return nv4_part_count(&recipe->problem) * (2 + phase->product.gated);
+}
+
+_Static_assert(sizeof(nv4_product_params) + MAX_LIST * sizeof(nv4_product_group) +
+                       (2 * MAX_LIST + 1) * sizeof(nv4_tensor_map) <=
+                   NV4_MOST_PRODUCT_BYTES,
+               "the longest list's maps must fit");
+
+static void describe(const nv4_recipe *recipe, const nv4_phase *phase, nv4_kernel_spec *kernel)
+{
+    const nv4_matrix *input = &phase->input;
+    nv4_values *values = &kernel->values;
+    nv4_set_number(values, "input_is_batched",
+                   nv4_kernel_strides(&phase->product, input, &input->values, recipe->problem.tokens).batch != 0);
+    nv4_set_number(values, "atoms_at", phase->geometry.stage_bytes - ATOMS_BYTES);
+    nv4_set_number(values, "turn_at", phase->geometry.reduce_at);
+    nv4_set_number(values, "turn_tokens", TURN_TOKENS);
+    nv4_set_number(values, "turn_pitch", TURN_PITCH);
+    nv4_set_number(values, "handover_at", phase->geometry.shared_bytes - HANDOVER_BYTES);
+    nv4_set_ambient(values, "at_maps", kernel->param_bytes);
+    kernel->param_bytes += map_count(recipe, phase) * (int)sizeof(nv4_tensor_map);
+}
+
+typedef struct stack {
+    const void *base;
+    int64_t rows, k, layers;
+    nv4_strides strides; /* a batch stride of 0 means one layer */
+    int64_t box_rows;
+} stack;
+
+static nvfp4_status encode_stack(const nv4_launcher *launcher, const stack *operand, nv4_tensor_map *map)
+{
+    uint64_t row = (uint64_t)operand->strides.row, batch = (uint64_t)operand->strides.batch;
+    nv4_tensor_view view = {
+        .base = operand->base,
+        .element_bytes = 1,
+        .rank = 3,
+        .sizes = {(uint64_t)operand->k / 2, (uint64_t)operand->rows, batch ? (uint64_t)operand->layers : 1},
+        .strides = {row, batch ? batch : row},
+        .box = {ROW_BYTES, (uint32_t)operand->box_rows, 1},
+        .swizzle_bytes = ROW_BYTES,
+    };
+    return launcher->encode(launcher, &view, map);
+}
+
+static nvfp4_status encode(const nv4_recipe *recipe, const nv4_phase *phase, nv4_product_params *params,
+                           const nv4_launcher *launcher)
+{
+    const nv4_step *step = &recipe->problem.steps[phase->step];
+    bool is_list = phase->product.schedule == NV4_LIST;
+    nv4_tensor_map *map = (void *)((char *)params + recipe->kernels[phase->kernel].param_bytes);
+    map -= map_count(recipe, phase);
+    for (uint32_t i = 0; i < (is_list ? params->group_count : 1); i++) {
+        const nv4_product_group *group = &nv4_groups_in(params)[i];
+        stack input = {group->input,
+                       group->entry.tokens,
+                       group->k,
+                       step->input.batches,
+                       {step->input.values.strides.row, params->input_batch_stride},
+                       nv4_min(group->entry.tokens, phase->geometry.tokens)};
+        stack weights = {
+            params->gate_weights,     group->rows, group->k, step->weights.batches, step->weights.values.strides,
+            phase->geometry.tile_rows};
+        if (is_list)
+            input.strides = weights.strides = (nv4_strides){group->k / 2, 0};
+        NV4_TRY(encode_stack(launcher, &input, map++));
+        if (phase->product.gated)
+            NV4_TRY(encode_stack(launcher, &weights, map++));
+        weights.base = group->weights;
+        NV4_TRY(encode_stack(launcher, &weights, map++));
+    }
+    return NVFP4_OK;
+}
+
+static const nv4_multiplier multiplier = {
+    .kernel_name = "nvfp4_tcgen05",
+    .template_path = "blackwell/tcgen05.ptx",
+    .instruction = "tcgen05",
+    .takes_fp4 = true,
+    .describe = describe,
+    .encode = encode,
+};
+
 static nv4_tiling tiling_of(const int *knob)
 {
     return (nv4_tiling){
+        .multiplier = &multiplier,
         .tile = TILE,
         .tokens = knob[TOKENS],
         .row_blocks = 2,
@@ -54,13 +138,11 @@ static nv4_tiling tiling_of(const int *knob)
 
 static bool tma_can_read(const nvfp4_problem *problem)
 {
-    int alignment = problem->alignment;
+    const nv4_step *step = problem->steps;
+    int alignment = (int)nv4_min(nv4_array_alignment(&step->weights.values), nv4_array_alignment(&step->input.values));
     for (int i = 0; i < problem->group_count; i++)
         alignment = nv4_alignment_after(alignment, problem->groups[i].k / 2);
-    if (problem->op == NV4_OP_GROUPED)
-        return alignment == 16;
-    nv4_layout layout = nv4_problem_layout(problem, problem->tokens);
-    return nv4_row_alignment(alignment, layout.weights) == 16 && nv4_row_alignment(alignment, layout.input) == 16;
+    return alignment == 16;
 }
 
 static const char *takes(const nvfp4_problem *problem, const nv4_target *target)
@@ -89,111 +171,10 @@ static double estimate_us(const nvfp4_problem *problem, const nv4_target *target
     return nv4_block_scaled_estimate_us(problem, target, &tiling);
 }
 
-/* The tensor maps follow the parameters of product.ptx. */
-static int maps_bytes(const nvfp4_problem *problem)
-{
-    return (int)nv4_max(problem->group_count, 1) * (2 + problem->gated) * (int)sizeof(nv4_tensor_map);
-}
-
 static void prepare(nv4_recipe *recipe)
 {
-    const nvfp4_problem *problem = &recipe->problem;
     nv4_tiling tiling = tiling_of(recipe->variant.knobs);
-    nv4_kernel_spec *kernel = nv4_block_scaled_prepare(recipe, &tiling, "nvfp4_tcgen05", "blackwell/tcgen05.ptx");
-    const nv4_phase *step = &nv4_pipeline_of(recipe)->steps[0];
-
-    nv4_values *values = &kernel->values;
-    nv4_set_word(values, "input_path", "tma");
-    nv4_set_number(values, "input_is_batched", step->operands.input.strides.batch != 0);
-    nv4_set_number(values, "atoms_at", step->geometry.stage_bytes - ATOMS_BYTES);
-    nv4_set_number(values, "turn_at", step->geometry.reduce_at);
-    nv4_set_number(values, "turn_tokens", TURN_TOKENS);
-    nv4_set_number(values, "turn_pitch", TURN_PITCH);
-    nv4_set_number(values, "handover_at", step->geometry.shared_bytes - HANDOVER_BYTES);
-    nv4_set_number(values, "at_maps", kernel->param_bytes);
-    kernel->param_bytes += maps_bytes(problem);
-}
-
-/* Passes the pipeline's launches on, and adds the tensor maps to the main kernel's. */
-typedef struct map_adder {
-    nv4_launcher launcher;
-    const nv4_launcher *next;
-    const nv4_recipe *recipe;
-    const nv4_call *call;
-} map_adder;
-
-typedef struct matrix {
-    const void *base;
-    int64_t rows, k, layers;
-    nv4_strides strides; /* a row stride of 0 means packed, and a batch stride of 0 one layer */
-    int box_rows;
-} matrix;
-
-static nvfp4_status encode(const nv4_launcher *launcher, const matrix *operand, nv4_tensor_map *map)
-{
-    int64_t row = operand->strides.row ? operand->strides.row : operand->k / 2, batch = operand->strides.batch;
-    nv4_tensor_view view = {
-        .base = operand->base,
-        .element_bytes = 1,
-        .rank = 3,
-        .sizes = {(uint64_t)operand->k / 2, (uint64_t)operand->rows, batch ? (uint64_t)operand->layers : 1},
-        .strides = {(uint64_t)row, (uint64_t)(batch ? batch : row)},
-        .box = {ROW_BYTES, (uint32_t)operand->box_rows, 1},
-        .swizzle_bytes = ROW_BYTES,
-    };
-    return launcher->encode(launcher, &view, map);
-}
-
-static nvfp4_status encode_group(const map_adder *adder, const nv4_product_params *params, size_t index,
-                                 nv4_tensor_map *maps)
-{
-    const nvfp4_problem *problem = &adder->recipe->problem;
-    const nv4_phase *step = &nv4_pipeline_of(adder->recipe)->steps[0];
-    const nv4_product_group *group = &params->groups[index];
-    int box_rows = (int)nv4_min(group->entry.tokens, step->geometry.tokens);
-    matrix input = {group->input, group->entry.tokens, group->k, problem->batches, {0}, box_rows};
-    matrix weights = {group->weights,          group->rows, group->k, nv4_max(problem->batches, problem->experts), {0},
-                      step->geometry.tile_rows};
-    if (step->product.schedule != NV4_LIST) {
-        input.k = weights.k = problem->k;
-        weights.rows = problem->rows;
-        input.strides = nv4_call_operands(problem, step, adder->call).input.strides;
-        weights.strides = nv4_problem_layout(problem, problem->tokens).weights;
-    }
-    NV4_TRY(encode(adder->next, &input, &maps[0]));
-    NV4_TRY(encode(adder->next, &weights, &maps[1 + problem->gated]));
-    weights.base = params->gate_weights;
-    return problem->gated ? encode(adder->next, &weights, &maps[1]) : NVFP4_OK;
-}
-
-static nvfp4_status launch_with_maps(const nv4_launcher *self, const nv4_launch *launch)
-{
-    const map_adder *adder = (const map_adder *)self;
-    const nv4_recipe *recipe = adder->recipe;
-    if (launch->kernel != nv4_pipeline_of(recipe)->steps[0].kernel)
-        return adder->next->launch(adder->next, launch);
-
-    enum { MOST_HEAD_BYTES = offsetof(nv4_product_params, groups) + (MAX_LIST + 1) * sizeof(nv4_product_group) };
-    nv4_tensor_map block[MOST_HEAD_BYTES / sizeof(nv4_tensor_map) + 1 + (size_t)2 * MAX_LIST];
-    size_t tail_bytes = (size_t)maps_bytes(&recipe->problem);
-    size_t head_bytes = (size_t)recipe->kernels[launch->kernel].param_bytes - tail_bytes;
-    nv4_tensor_map *maps = block + head_bytes / sizeof *block;
-    const nv4_product_params *params = launch->params;
-    memcpy(block, params, head_bytes);
-    memset(maps, 0, tail_bytes);
-    size_t groups = recipe->problem.op == NV4_OP_GROUPED ? params->group_count : 1;
-    for (size_t i = 0; i < groups; i++)
-        NV4_TRY(encode_group(adder, params, i, &maps[2 * i]));
-
-    nv4_launch with_maps = *launch;
-    with_maps.params = block;
-    return adder->next->launch(adder->next, &with_maps);
-}
-
-static nvfp4_status run(const nv4_recipe *recipe, const nv4_call *call, const nv4_launcher *launcher)
-{
-    map_adder adder = {{.launch = launch_with_maps}, launcher, recipe, call};
-    return nv4_pipeline_run(recipe, call, &adder.launcher);
+    nv4_pipeline_prepare(recipe, &tiling);
 }
 
 const nv4_family nv4_tcgen05_family = {
@@ -205,5 +186,5 @@ const nv4_family nv4_tcgen05_family = {
     .check = check,
     .estimate_us = estimate_us,
     .prepare = prepare,
-    .run = run,
+    .run = nv4_pipeline_run,
 };

@@ -7,7 +7,7 @@ _Static_assert(sizeof(nv4_pipeline) <= sizeof((nv4_recipe *)0)->state, "a pipeli
 const char *nv4_pipeline_takes(const nvfp4_problem *problem, const nv4_target *target)
 {
     (void)target;
-    return problem->op == NV4_OP_QUANTIZE ? "it takes only matrix products" : NULL;
+    return problem->steps->kind == NV4_PRODUCT ? NULL : "it takes only matrix products";
 }
 
 const char *nv4_pipeline_check(const nvfp4_problem *problem, const nv4_target *target, const nv4_tiling *tiling,
@@ -21,117 +21,92 @@ const char *nv4_pipeline_check(const nvfp4_problem *problem, const nv4_target *t
     return nv4_tiling_check(problem, target, tiling);
 }
 
-int64_t nv4_step_tokens(const nvfp4_problem *problem, const nv4_phase *step, int64_t tokens)
+/* 16-bit rows, each padded to whole stages. */
+static nv4_matrix staged_copy(const nv4_matrix *input, const nv4_geometry *geometry)
 {
-    if (step->product.schedule == NV4_SLOTS)
-        return 1;
-    return tokens * nv4_max(problem->topk, 1);
-}
-
-const void *nv4_step_input_pointer(const nv4_pipeline *pipeline, const nv4_phase *step, const nv4_call *call)
-{
-    return step->product.is_down ? nv4_in_workspace(call, pipeline->intermediate_at) : call->input;
-}
-
-bool nv4_overlaps_launches(const nv4_target *target)
-{
-    return target->features >= 90;
-}
-
-nvfp4_status nv4_launch_in_order(const nv4_recipe *recipe, const nv4_launcher *launcher, int kernel, int64_t grid_x,
-                                 int64_t grid_y, const void *params)
-{
-    nv4_launch launch = {
-        .kernel = kernel,
-        .grid = {(uint32_t)grid_x, (uint32_t)grid_y, 1},
-        .params = params,
-        .overlaps = kernel > 0 && nv4_overlaps_launches(&recipe->target),
+    nv4_matrix copy = {
+        .format = input->format->block ? nv4_format_of(NVFP4_TYPE_FP16) : input->format,
+        .batches = input->batches,
+        .rows = input->rows,
+        .columns = nv4_round_up(input->columns, (int64_t)NV4_SLICE * geometry->slices),
+        .rows_per_token = input->rows_per_token,
+        .values = {.alignment = 16, .follows_tokens = true},
     };
-    return launcher->launch(launcher, &launch);
+    copy.values.strides.row = nv4_row_bytes(&copy, &copy.values);
+    return copy;
 }
 
-static size_t reserve(size_t *end, int64_t bytes)
+static void lay_out_workspace(nv4_recipe *recipe, nv4_pipeline *pipeline)
 {
-    size_t start = *end;
-    *end += (size_t)nv4_round_up(bytes, NV4_WORKSPACE_ALIGNMENT);
-    return start;
-}
-
-static size_t lay_out_workspace(const nvfp4_problem *problem, const nv4_target *target, nv4_pipeline *pipeline)
-{
+    const nvfp4_problem *problem = &recipe->problem;
     const nv4_tiling *tiling = &pipeline->tiling;
     int64_t rows = problem->tokens * problem->batches * nv4_max(problem->topk, 1);
     int64_t shared_tiles = 0, staged_pitch = 0;
-    for (int i = 0; i < pipeline->step_count; i++) {
+    for (const nv4_phase *phase = pipeline->phases; phase < pipeline->phases + pipeline->phase_count; phase++) {
         if (tiling->split == NV4_SPLIT_STREAM_K)
-            shared_tiles = nv4_max(shared_tiles, nv4_resident_blocks(&pipeline->steps[i].geometry, target));
-        staged_pitch = nv4_max(staged_pitch, pipeline->steps[i].staged_pitch);
+            shared_tiles = nv4_max(shared_tiles, nv4_resident_blocks(&phase->geometry, &recipe->target));
+        if (phase->product.staged)
+            staged_pitch = nv4_max(staged_pitch, phase->input.values.strides.row);
     }
 
-    size_t end = NV4_COUNTER_BYTES;
-    const nv4_geometry *first = &pipeline->steps[0].geometry;
-    reserve(&end, shared_tiles * first->team * tiling->k_warps * tiling->tile * first->tokens * (int64_t)sizeof(float));
-    pipeline->staged_at = reserve(&end, rows * staged_pitch);
-    bool sorted = pipeline->steps[0].product.schedule == NV4_SORTED;
-    if (sorted)
+    const nv4_geometry *first = &pipeline->phases[0].geometry;
+    int64_t tile_bytes = (int64_t)sizeof(float) * first->team * tiling->k_warps * tiling->tile * first->tokens;
+    pipeline->sums_at = nv4_reserve(recipe, shared_tiles * tile_bytes);
+    pipeline->staged_at = nv4_reserve(recipe, rows * staged_pitch);
+    if (pipeline->routes) {
+        int64_t word_per_row = problem->routing.grouping == NV4_BY_IDS ? rows * (int64_t)sizeof(uint32_t) : 0;
         pipeline->table_at =
-            reserve(&end, NV4_TABLE_ENTRIES_AT + (problem->experts + 1) * (int64_t)sizeof(nv4_table_entry));
-    if (problem->op == NV4_OP_MOE) {
-        pipeline->row_tokens_at = reserve(&end, sorted ? rows * (int64_t)sizeof(uint32_t) : 0);
-        pipeline->slot_rows_at = reserve(&end, sorted ? rows * (int64_t)sizeof(uint32_t) : 0);
-        pipeline->intermediate_at = reserve(&end, rows * problem->rows * NV4_HALF_BYTES);
-        pipeline->expert_outputs_at = reserve(&end, rows * problem->k * NV4_HALF_BYTES);
+            nv4_reserve(recipe, NV4_TABLE_ENTRIES_AT + (problem->experts + 1) * (int64_t)sizeof(nv4_table_entry));
+        pipeline->row_tokens_at = nv4_reserve(recipe, word_per_row);
+        pipeline->slot_rows_at = nv4_reserve(recipe, word_per_row);
+        pipeline->row_weights_at = nv4_reserve(recipe, problem->steps->applies_route_weights ? word_per_row : 0);
     }
-    return end == NV4_COUNTER_BYTES ? 0 : end;
+    for (int i = 0; i < problem->step_count; i++)
+        nv4_reserve_matrix(recipe, &problem->steps[i].output);
 }
 
 void nv4_pipeline_prepare(nv4_recipe *recipe, const nv4_tiling *tiling)
 {
     const nvfp4_problem *problem = &recipe->problem;
+    const nv4_step *last = &problem->steps[problem->step_count - 1];
     nv4_pipeline *pipeline = (nv4_pipeline *)recipe->state.bytes;
     nv4_product products[NV4_MAX_PRODUCTS];
     pipeline->tiling = *tiling;
-    pipeline->step_count = nv4_products_of(problem, tiling, products);
-    for (int i = 0; i < pipeline->step_count; i++) {
-        nv4_phase *step = &pipeline->steps[i];
-        step->product = products[i];
-        step->geometry = nv4_geometry_of(&products[i], tiling, &recipe->target);
-        if (products[i].staged)
-            step->staged_pitch =
-                nv4_round_up(products[i].k, (int64_t)NV4_SLICE * step->geometry.slices) * NV4_HALF_BYTES;
-        step->operands = nv4_operands_of(problem, step, problem->tokens);
+    pipeline->phase_count = nv4_products_of(problem, tiling, products);
+    pipeline->routes = products[0].schedule == NV4_SORTED;
+    pipeline->combines = last->kind == NV4_COMBINE;
+    for (int i = 0; i < pipeline->phase_count; i++) {
+        nv4_phase *phase = &pipeline->phases[i];
+        const nv4_matrix *input = &problem->steps[i].input;
+        phase->step = i;
+        phase->product = products[i];
+        phase->geometry = nv4_geometry_of(&products[i], tiling, &recipe->target);
+        phase->input = products[i].staged ? staged_copy(input, &phase->geometry) : *input;
     }
-    recipe->workspace_bytes = lay_out_workspace(problem, &recipe->target, pipeline);
+    lay_out_workspace(recipe, pipeline);
 
-    if (products[0].schedule == NV4_SORTED)
+    if (pipeline->routes)
         nv4_add_route(recipe);
-    for (int i = 0; i < pipeline->step_count; i++) {
-        nv4_phase *step = &pipeline->steps[i];
-        step->stage_kernel = recipe->kernel_count;
-        if (step->product.staged)
-            nv4_add_stage(recipe, step);
-        step->kernel = recipe->kernel_count;
-        nv4_add_product(recipe, step);
+    for (nv4_phase *phase = pipeline->phases; phase < pipeline->phases + pipeline->phase_count; phase++) {
+        phase->stage_kernel = recipe->kernel_count;
+        if (phase->product.staged)
+            nv4_add_stage(recipe, phase);
+        phase->kernel = recipe->kernel_count;
+        nv4_add_product(recipe, phase);
     }
-    if (problem->op == NV4_OP_MOE)
-        nv4_add_combine(recipe);
-
-    bool overlaps = nv4_overlaps_launches(&recipe->target);
-    for (int i = 0; i < recipe->kernel_count; i++) {
-        nv4_set_number(&recipe->kernels[i].values, "follows", overlaps && i > 0);
-        nv4_set_number(&recipe->kernels[i].values, "leads", overlaps && i < recipe->kernel_count - 1);
-    }
+    if (pipeline->combines)
+        nv4_add_combine(recipe, last);
 }
 
 nvfp4_status nv4_pipeline_run(const nv4_recipe *recipe, const nv4_call *call, const nv4_launcher *launcher)
 {
     const nv4_pipeline *pipeline = nv4_pipeline_of(recipe);
-    if (pipeline->steps[0].product.schedule == NV4_SORTED)
+    if (pipeline->routes)
         NV4_TRY(nv4_launch_route(recipe, call, launcher));
-    for (int i = 0; i < pipeline->step_count; i++) {
-        if (pipeline->steps[i].product.staged)
-            NV4_TRY(nv4_launch_stage(recipe, &pipeline->steps[i], call, launcher));
-        NV4_TRY(nv4_launch_product(recipe, &pipeline->steps[i], call, launcher));
+    for (const nv4_phase *phase = pipeline->phases; phase < pipeline->phases + pipeline->phase_count; phase++) {
+        if (phase->product.staged)
+            NV4_TRY(nv4_launch_stage(recipe, phase, call, launcher));
+        NV4_TRY(nv4_launch_product(recipe, phase, call, launcher));
     }
-    return recipe->problem.op == NV4_OP_MOE ? nv4_launch_combine(recipe, call, launcher) : NVFP4_OK;
+    return pipeline->combines ? nv4_launch_combine(recipe, call, launcher) : NVFP4_OK;
 }

@@ -2,13 +2,30 @@
 
 #include "problem/buckets.h"
 
-enum { MAX_CONSUMER_WARPS = 16, SM_QUARTERS = 4, RESERVED_SHARED = 1024 };
+enum { MAX_CONSUMER_WARPS = 16, WARPGROUP_WARPS = 4, BLOCK_ROWS = 16, TOKEN_BLOCK = 8 };
 
-bool nv4_runs_slot_by_slot(const nvfp4_problem *problem)
-{
-    return problem->op == NV4_OP_MOE &&
-           (problem->tokens == 1 || problem->tokens * problem->topk * 8 <= problem->experts);
-}
+/* Shared memory. */
+enum {
+    FP4_SLICE_BYTES = NV4_SLICE / 2,
+    HALF_SLICE_BYTES = NV4_SLICE * NV4_HALF_BYTES,
+    SCALE_SLICE_BYTES = NV4_SLICE / NV4_SCALE_BLOCK,
+    BANK_CYCLE_BYTES = 128,
+    TMA_SWIZZLE_PERIOD = 1024,
+    BARRIER_BYTES = 8,
+    RESERVED_SHARED = 1024, /* by the driver, for each block */
+};
+
+/* What a consumer needs beside its sums and the input, as read from the assembler's reports. */
+enum {
+    WGMMA_REGISTERS = 24,       /* the assembler keeps wgmma's operands out of the first ones */
+    WGMMA_BLOCK_REGISTERS = 32, /* for each row block: it gives every round's operands their own */
+    MMA_REGISTERS = 30,
+    MMA_BLOCK_REGISTERS = 20,
+    LINE_REGISTERS = 8, /* to walk a line of groups or shared tiles */
+    OFF_HOPPER_REGISTERS = 24,
+    PRODUCER_PEAK_REGISTERS = 64,
+    REGISTER_STEP = 8,
+};
 
 static int64_t largest_group(const nvfp4_problem *problem)
 {
@@ -22,28 +39,23 @@ int64_t nv4_likely_tokens(const nvfp4_problem *problem)
 {
     if (nv4_runs_slot_by_slot(problem))
         return 1;
-    if (problem->op == NV4_OP_GROUPED)
+    if (problem->routing.grouping == NV4_BY_LIST)
         return largest_group(problem);
     if (problem->experts == 0)
         return problem->tokens;
-    int64_t mean = nv4_ceil_div(problem->tokens * nv4_max(problem->topk, 1), problem->experts);
-    return nv4_min(problem->tokens, 4 * mean + 8);
+    int64_t mean = nv4_ceil_div(problem->tokens * nv4_max(problem->topk, 1), nv4_id_count(problem));
+    return nv4_min(problem->tokens, 4 * mean + 8); /* routers are uneven, the more so with few tokens */
 }
 
 int nv4_products_of(const nvfp4_problem *problem, const nv4_tiling *tiling, nv4_product products[NV4_MAX_PRODUCTS])
 {
     nv4_product first = {
         .schedule = NV4_DENSE,
-        .rows = problem->rows,
-        .k = problem->k,
         .max_tokens = nv4_max(problem->tokens, 1),
         .served = nv4_bucket_around(problem),
         .batches = problem->batches,
-        .gated = problem->gated,
-        .staged = tiling->staged,
-        .fp4_input = problem->input_type == NVFP4_TYPE_FP4 && !tiling->staged,
     };
-    if (problem->op == NV4_OP_GROUPED) {
+    if (problem->routing.grouping == NV4_BY_LIST) {
         first.schedule = NV4_LIST;
         first.max_tokens = largest_group(problem);
     } else if (nv4_runs_slot_by_slot(problem)) {
@@ -55,17 +67,19 @@ int nv4_products_of(const nvfp4_problem *problem, const nv4_tiling *tiling, nv4_
         first.schedule = NV4_SORTED;
         first.max_tokens *= nv4_max(problem->topk, 1);
     }
-    products[0] = first;
-    if (problem->op != NV4_OP_MOE)
-        return 1;
-
-    products[0].staged = tiling->wgmma; /* TMA cannot gather */
-    products[1] = first;
-    products[1].rows = problem->k;
-    products[1].k = problem->rows;
-    products[1].gated = false;
-    products[1].is_down = true;
-    return 2;
+    int count = 0;
+    for (; count < problem->step_count && problem->steps[count].kind == NV4_PRODUCT; count++) {
+        const nv4_step *step = &problem->steps[count];
+        nv4_product *product = &products[count];
+        *product = first;
+        product->rows = step->weights.rows;
+        product->k = step->weights.columns;
+        product->gated = nv4_has(&step->gate);
+        product->gathers = problem->routing.grouping == NV4_BY_IDS && step->input.place == NV4_IN_CALL;
+        product->staged = product->gathers ? tiling->wgmma : tiling->staged; /* TMA cannot gather */
+        product->fp4_input = nv4_has_fp4_input(step) && !product->staged;
+    }
+    return count;
 }
 
 /* Each width is a main loop of its own, so they must be few. */
@@ -77,6 +91,7 @@ static int most_widths(const nv4_tiling *tiling)
 static void choose_ragged_widths(const nv4_tiling *tiling, nv4_geometry *geometry)
 {
     int tokens = tiling->tokens;
+    /* The finest step that keeps the loops few and divides the tile. */
     geometry->width_step = tokens <= 32 ? 8 : tokens <= 16 * most_widths(tiling) || tokens % 32 ? 16 : 32;
     geometry->narrowest = tiling->wgmma && tokens >= 64 ? 32 : geometry->width_step;
 }
@@ -112,50 +127,56 @@ static void choose_widths(const nv4_product *product, const nv4_tiling *tiling, 
             geometry->input_rows /= 2;
 
     /* In units of 8 tokens. Below it a step waits for its decode, or for a short ring's copies. */
+    enum { WGMMA_DECODE_COST = 11, COPY_LATENCY_ROWS = 4800, FEWEST_RING_ROWS = 128, MMA_DECODE_COST = 2 };
     int ring_rows = (tiling->stages - 1) * tiling->tile * geometry->slices;
-    geometry->least_cost = tiling->wgmma ? (int)nv4_max(11, 4800 / nv4_max(ring_rows, 128)) : 2;
-    geometry->fixed_cost = tiling->wgmma ? 1 : 3;
+    int64_t copy_cost = COPY_LATENCY_ROWS / nv4_max(ring_rows, FEWEST_RING_ROWS);
+    geometry->least_cost = tiling->wgmma ? (int)nv4_max(WGMMA_DECODE_COST, copy_cost) : MMA_DECODE_COST;
+    geometry->fixed_cost = tiling->wgmma ? 1 : 3; /* its barriers, and the decode that mma.sync cannot hide */
 }
 
 static void lay_out_shared(const nv4_product *product, const nv4_tiling *tiling, nv4_geometry *geometry)
 {
     int matrices = product->gated ? 2 : 1, slices = geometry->slices;
-    geometry->weights_at =
-        (int)nv4_round_up((int64_t)geometry->input_rows * slices * (product->fp4_input ? 64 : 256), 128);
-    geometry->weight_tile_bytes = geometry->tile_rows * slices * 64;
+    geometry->weights_at = (int)nv4_round_up((int64_t)geometry->input_rows * slices *
+                                                 (product->fp4_input ? FP4_SLICE_BYTES : HALF_SLICE_BYTES),
+                                             BANK_CYCLE_BYTES);
+    geometry->weight_tile_bytes = geometry->tile_rows * slices * FP4_SLICE_BYTES;
     geometry->scales_at = geometry->weights_at + matrices * geometry->weight_tile_bytes;
-    geometry->scale_tile_bytes = (int)nv4_round_up((int64_t)geometry->tile_rows * slices * 8, 128);
+    geometry->scale_tile_bytes =
+        (int)nv4_round_up((int64_t)geometry->tile_rows * slices * SCALE_SLICE_BYTES, BANK_CYCLE_BYTES);
     geometry->input_scales_at = geometry->scales_at + matrices * geometry->scale_tile_bytes;
-    int end = geometry->input_scales_at + (product->fp4_input ? geometry->input_rows * slices * 8 : 0);
-    geometry->stage_bytes = (int)nv4_round_up(end, tiling->wgmma ? 1024 : 128);
+    int end = geometry->input_scales_at + (product->fp4_input ? geometry->input_rows * slices * SCALE_SLICE_BYTES : 0);
+    geometry->stage_bytes = (int)nv4_round_up(end, tiling->wgmma ? TMA_SWIZZLE_PERIOD : BANK_CYCLE_BYTES);
 
     /* A cluster's block has one tile, so its sums can take the place of the stages. */
     int ring_bytes = tiling->stages * geometry->stage_bytes;
-    int held_tokens = (int)nv4_round_up(geometry->tokens, (int64_t)8 * geometry->cluster);
-    int reduce_bytes = tiling->k_warps * geometry->cluster > 1 ? tiling->k_warps * tiling->tile * held_tokens * 4 : 0;
+    int held_tokens = (int)nv4_round_up(geometry->tokens, (int64_t)TOKEN_BLOCK * geometry->cluster);
+    int reduce_bytes =
+        tiling->k_warps * geometry->cluster > 1 ? tiling->k_warps * tiling->tile * held_tokens * (int)sizeof(float) : 0;
     geometry->reduce_at = geometry->cluster > 1 ? 0 : ring_bytes;
     geometry->barriers_at = (int)nv4_max(ring_bytes, geometry->reduce_at + reduce_bytes);
-    geometry->shared_bytes = geometry->barriers_at + 8 * (2 * tiling->stages + 1);
+    /* "Full" and "empty" for each stage, and one for a cluster's sums. */
+    geometry->shared_bytes = geometry->barriers_at + BARRIER_BYTES * (2 * tiling->stages + 1);
 }
 
-/* Each quarter of an SM has its own registers, and takes every fourth warp. */
 static int register_limit(int warps)
 {
-    int per_thread = NV4_SM_REGISTERS / SM_QUARTERS / NV4_WARP / (int)nv4_ceil_div(warps, SM_QUARTERS);
-    return (int)nv4_min(per_thread / 8 * 8, NV4_MAX_THREAD_REGISTERS);
+    int per_thread = NV4_SM_REGISTERS / NV4_SM_QUARTERS / NV4_WARP / (int)nv4_ceil_div(warps, NV4_SM_QUARTERS);
+    return (int)nv4_min(per_thread / REGISTER_STEP * REGISTER_STEP, NV4_MAX_THREAD_REGISTERS);
 }
 
 static void count_registers(const nv4_product *product, const nv4_tiling *tiling, const nv4_target *target,
                             nv4_geometry *geometry)
 {
-    int sums = tiling->row_blocks * geometry->tokens / 2;
-    /* The assembler keeps wgmma's operands out of the first 24 registers, and every round's apart. */
-    geometry->registers = 24 + sums + 32 * tiling->row_blocks;
+    int sums = tiling->row_blocks * BLOCK_ROWS * geometry->tokens / NV4_WARP;
+    geometry->registers = WGMMA_REGISTERS + sums + WGMMA_BLOCK_REGISTERS * tiling->row_blocks;
     if (!tiling->wgmma) {
+        /* An NVFP4 input is held for a whole slice, with its scales; a 16-bit one only for a round. */
         int input = product->fp4_input ? geometry->tokens : geometry->tokens / 4;
-        int schedule = nv4_is_ragged(product) || tiling->split == NV4_SPLIT_STREAM_K ? 8 : 0;
-        int off_hopper = nv4_is_hopper(target) ? 0 : 24;
-        geometry->registers = 30 + sums + 20 * tiling->row_blocks + input + schedule + off_hopper;
+        int schedule = nv4_is_ragged(product) || tiling->split == NV4_SPLIT_STREAM_K ? LINE_REGISTERS : 0;
+        int off_hopper = nv4_is_hopper(target) ? 0 : OFF_HOPPER_REGISTERS;
+        geometry->registers =
+            MMA_REGISTERS + sums + MMA_BLOCK_REGISTERS * tiling->row_blocks + input + schedule + off_hopper;
     }
     if (tiling->reshape)
         tiling->reshape(tiling, geometry);
@@ -163,18 +184,20 @@ static void count_registers(const nv4_product *product, const nv4_tiling *tiling
     int warps = geometry->threads / NV4_WARP;
     int available = register_limit(warps);
     if (geometry->registers >= available && tiling->wgmma) {
-        int groups = geometry->consumer_warps / 4;
-        available = (available * (groups + 1) - NV4_PRODUCER_REGISTERS) / groups / 8 * 8;
-        geometry->consumer_registers = available = (int)nv4_min(available, 248);
+        /* The producers' warpgroup hands over what it can spare. */
+        int groups = geometry->consumer_warps / WARPGROUP_WARPS;
+        available =
+            (int)nv4_min((available * (groups + 1) - NV4_PRODUCER_REGISTERS) / groups, NV4_MAX_THREAD_REGISTERS);
+        geometry->consumer_registers = available = available / REGISTER_STEP * REGISTER_STEP;
     }
     if (geometry->registers > available || geometry->shared_bytes > target->block_shared)
         return;
-    geometry->may_spill =
-        tiling->k_warps * tiling->row_blocks >= 32 || (!nv4_is_hopper(target) && geometry->registers + 8 > available);
+    geometry->may_spill = tiling->k_warps * tiling->row_blocks >= 32 ||
+                          (!nv4_is_hopper(target) && geometry->registers + REGISTER_STEP > available);
     int most = NV4_MAX_BLOCKS_PER_SM;
     bool more_fit = most * (geometry->shared_bytes + RESERVED_SHARED) <= target->sm_shared &&
                     most * geometry->threads <= target->sm_threads &&
-                    nv4_max(geometry->registers, 64) <= register_limit(most * warps);
+                    nv4_max(geometry->registers, PRODUCER_PEAK_REGISTERS) <= register_limit(most * warps);
     geometry->blocks_per_sm = more_fit ? most : 1;
     geometry->drains = geometry->narrowest < geometry->tokens;
 }
@@ -182,7 +205,7 @@ static void count_registers(const nv4_product *product, const nv4_tiling *tiling
 nv4_geometry nv4_geometry_of(const nv4_product *product, const nv4_tiling *tiling, const nv4_target *target)
 {
     nv4_geometry geometry = {
-        .row_warps = tiling->tile / (16 * tiling->row_blocks),
+        .row_warps = tiling->tile / (BLOCK_ROWS * tiling->row_blocks),
         .tile_rows = product->gated ? tiling->tile / 2 : tiling->tile,
         .slices = tiling->k_warps * tiling->depth,
         .cluster = (int)nv4_max(tiling->split, 1),
@@ -199,7 +222,7 @@ nv4_geometry nv4_geometry_of(const nv4_product *product, const nv4_tiling *tilin
 
 int nv4_step_cost(const nv4_geometry *geometry, int width)
 {
-    return (int)nv4_max(width / 8, geometry->least_cost) + geometry->fixed_cost;
+    return (int)nv4_max(width / TOKEN_BLOCK, geometry->least_cost) + geometry->fixed_cost;
 }
 
 int64_t nv4_steps(const nv4_geometry *geometry, int64_t k)
@@ -223,6 +246,7 @@ static bool fits_schedule(const nvfp4_problem *problem, const nv4_product *produ
     double length = (double)bands * (double)product->batches * (double)nv4_ceil_div(product->rows, geometry->team_rows);
     if (nv4_is_ragged(product) && tiling->split == NV4_SPLIT_STREAM_K)
         length *= (double)(nv4_least_quota(product, geometry) * NV4_MAX_BLOCKS_PER_TILE);
+    /* stage.ptx has a thread for every 32 elements. */
     double stage_threads = product->staged ? (double)(all_tokens * product->batches) * (double)product->k / 32 : 0;
     return length * geometry->cluster * geometry->team < 0x1p30 && stage_threads < 0x1p30;
 }
@@ -232,6 +256,14 @@ static int64_t shortest_k(const nvfp4_problem *problem, const nv4_product *produ
     int64_t k = product->k;
     for (int i = 0; i < problem->group_count; i++)
         k = nv4_min(k, problem->groups[i].k);
+    return k;
+}
+
+static int64_t longest_k(const nvfp4_problem *problem)
+{
+    int64_t k = 0;
+    for (int i = 0; i < problem->step_count; i++)
+        k = nv4_max(k, problem->steps[i].weights.columns);
     return k;
 }
 
@@ -249,9 +281,7 @@ static const char *check_product(const nvfp4_problem *problem, const nv4_target 
         return "experts take split=0 or split=1";
     if (geometry.cluster > 1 && nv4_steps(&geometry, shortest_k(problem, product)) < geometry.cluster)
         return "K is too short to give each block of the split a stage";
-    if (!tiling->fixed_depth &&
-        (int64_t)geometry.slices * NV4_SLICE >=
-            2 * nv4_round_up(problem->op == NV4_OP_MOE ? nv4_max(product->k, product->rows) : product->k, NV4_SLICE))
+    if (!tiling->fixed_depth && (int64_t)geometry.slices * NV4_SLICE >= 2 * nv4_round_up(longest_k(problem), NV4_SLICE))
         return "k_warps * depth * 128 must be less than twice K";
     if (!fits_schedule(problem, product, tiling, &geometry))
         return "the problem has more than 2^30 steps of this size";
@@ -260,8 +290,8 @@ static const char *check_product(const nvfp4_problem *problem, const nv4_target 
 
 const char *nv4_tiling_check(const nvfp4_problem *problem, const nv4_target *target, const nv4_tiling *tiling)
 {
-    int warp_rows = 16 * tiling->row_blocks;
-    if (tiling->tile % (tiling->wgmma ? 4 * warp_rows : warp_rows) != 0)
+    int warp_rows = BLOCK_ROWS * tiling->row_blocks;
+    if (tiling->tile % (tiling->wgmma ? WARPGROUP_WARPS * warp_rows : warp_rows) != 0)
         return "tile must be a multiple of 16 * row_blocks, or with wgmma of 64 * row_blocks";
     int warps = tiling->tile / warp_rows * tiling->k_warps;
     if (warps < 4 || warps > MAX_CONSUMER_WARPS)

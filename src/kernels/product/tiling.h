@@ -2,12 +2,11 @@
 #ifndef NV4_KERNELS_PRODUCT_TILING_H
 #define NV4_KERNELS_PRODUCT_TILING_H
 
-#include "kernels/spec.h"
+#include "kernels/experts.h"
 #include "problem/buckets.h"
 
 enum {
-    NV4_SLICE = 128,         /* elements along K */
-    NV4_DECODE_EXPONENT = 7, /* a decoded operand is this many powers of two too small */
+    NV4_SLICE = 128, /* elements along K */
     NV4_PRODUCER_WARPS = 4,
     NV4_PRODUCER_REGISTERS = 40,
     NV4_SPLIT_STREAM_K = 0,
@@ -16,9 +15,13 @@ enum {
 };
 
 typedef struct nv4_geometry nv4_geometry;
+typedef struct nv4_multiplier nv4_multiplier;
+
+extern const nv4_multiplier nv4_mma_multiplier;
 
 /* A variant's knobs, in the terms that all tensor-core families share. */
 typedef struct nv4_tiling {
+    const nv4_multiplier *multiplier;
     bool wgmma;
     bool staged;    /* a first kernel writes the input to the workspace */
     int tile;       /* weight rows of a block, the gate's included */
@@ -35,14 +38,15 @@ typedef struct nv4_tiling {
 
 typedef enum nv4_schedule { NV4_DENSE, NV4_SLOTS, NV4_LIST, NV4_SORTED } nv4_schedule;
 
-/* One launch of product.ptx. An MoE layer has two; every other problem has one. */
+/* One launch of product.ptx. There is one for each product step. */
 typedef struct nv4_product {
     nv4_schedule schedule;
     int64_t rows, k;    /* of a list, the largest */
     int64_t max_tokens; /* of one group */
     nv4_counts served;  /* dense: the counts that it is cut for. It runs smaller ones too */
     int64_t batches;
-    bool gated, is_down, staged;
+    bool gated, staged;
+    bool gathers;   /* its rows are slots, and its input's are tokens */
     bool fp4_input; /* as the main kernel finds it */
 } nv4_product;
 
@@ -70,9 +74,6 @@ struct nv4_geometry {
 
 enum { NV4_MAX_PRODUCTS = 2 };
 int nv4_products_of(const nvfp4_problem *problem, const nv4_tiling *tiling, nv4_product products[NV4_MAX_PRODUCTS]);
-
-/* With so few slots, hardly any two share an expert, and sorting them would only cost a launch. */
-bool nv4_runs_slot_by_slot(const nvfp4_problem *problem);
 
 /* The most tokens that a group is likely to have, which is what a token tile should be chosen for. */
 int64_t nv4_likely_tokens(const nvfp4_problem *problem);

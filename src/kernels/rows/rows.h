@@ -2,35 +2,45 @@
 #ifndef NV4_KERNELS_ROWS_ROWS_H
 #define NV4_KERNELS_ROWS_ROWS_H
 
-#include "kernels/spec.h"
+#include "kernels/experts.h"
+#include "kernels/finish.h"
 
 enum { NV4_ROWS_TILE, NV4_ROWS_THREADS_PER_ROW, NV4_ROWS_PER_THREAD, NV4_ROWS_UNROLL };
 
-/* One launch: a stack of matrices, and how its blocks cut them. */
-typedef struct nv4_rows {
-    int64_t rows, k, batches;
-    nv4_strides weights, scales;
+/* How one launch's blocks cut a step's stack of matrices. */
+typedef struct nv4_cut {
+    const nv4_step *step;
+    int64_t batches;
     bool gated, swizzled, fp4_input;
-    int chunk_blocks;
-    int tile; /* weight rows of a block, the gate's included */
+    int chunk_blocks; /* the scale blocks that a thread can load at once */
+    int tile;         /* weight rows of a block, the gate's included */
     int threads_per_row, rows_per_thread, unroll;
     int groups; /* of threads_per_row threads, in a block */
-} nv4_rows;
+} nv4_cut;
 
-/* For the problem's first or only product. */
-nv4_rows nv4_rows_of(const nvfp4_problem *problem, const int *knobs);
+#define NV4_ROWS_FIELDS(F)                    \
+    F(const void *, weights)                  \
+    F(const void *, weight_scales)            \
+    F(const void *, input)                    \
+    F(const void *, input_scales)             \
+    F(void *, output)                         \
+    F(nvfp4_global_scale, input_global_scale) \
+    F(nv4_finish_params, finish)              \
+    F(const void *, gate_weights)             \
+    F(const void *, gate_scales)              \
+    F(nv4_id_params, ids)
+NV4_PARAMS(nv4_rows_params, NV4_ROWS_FIELDS)
 
-/* The scale blocks that a thread can load at once. */
-int nv4_rows_chunk_blocks(const nvfp4_problem *problem, int64_t k, nv4_strides weights);
-
-int64_t nv4_rows_tiles(const nv4_rows *rows);
+nv4_cut nv4_cut_of(const nvfp4_problem *problem, const nv4_step *step, const int *knobs);
 
 /* NULL, or the rule that the knobs break. */
 const char *nv4_rows_check(const nvfp4_problem *problem, const nv4_target *target, const int *knobs);
-double nv4_rows_estimate_us(const nv4_rows *rows, const nv4_target *target);
+double nv4_rows_estimate_us(const nv4_cut *cut, const nv4_target *target);
 
-/* Sets the kernel's launch bounds, and the values that rows.ptx reads, apart from `follows`. */
-void nv4_rows_describe(const nv4_rows *rows, const nvfp4_problem *problem, const nv4_target *target,
-                       nv4_kernel_spec *kernel);
+/* Gives the recipe's newest kernel its launch bounds, and all that rows.ptx and store.ptx take but
+ * output_batch_stride. Returns its ready block. */
+nv4_rows_params *nv4_rows_describe(nv4_recipe *recipe, const nv4_cut *cut);
+nvfp4_status nv4_rows_launch(const nv4_recipe *recipe, int kernel, const nv4_call *call, const nv4_launcher *launcher,
+                             int64_t batches);
 
 #endif

@@ -108,11 +108,13 @@ Test(jit, whatever_alters_the_code_misses)
     EXPECT_MISS(changed->kernels->ptx_version = 85);
     EXPECT_MISS(changed->kernels->needs_nvrtc = true);
     EXPECT_MISS(changed->target.name[5] = '\0');
-    EXPECT_MISS(changed->kernels->template_path = "comment.ptx");
-    EXPECT_MISS(nv4_set_word(&changed->kernels->values, "value", "other"));
+    EXPECT_MISS(changed->kernels->template_path = "idle.ptx");
     EXPECT_MISS(changed->target.features = 80);
     changed = toy_recipe(jit, 1);
-    nv4_set_number(&changed->kernels->values, "unused", 1);
+    nv4_set_word(&changed->kernels->values, "value", "1");
+    cr_expect_eq(load(changed, NV4_LOAD_CACHE_ONLY), NVFP4_ERROR_INTERNAL, "a word must not find a number's kernel");
+    changed = toy_recipe(jit, 1);
+    nv4_set_ambient(&changed->kernels->values, "unused", 1);
     assert_ok(load(changed, NV4_LOAD_CACHE_ONLY));
     toy_comment[3] = 'b';
     reopen("sm_90a", NVFP4_COMPILER_AUTO);

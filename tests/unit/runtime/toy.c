@@ -8,13 +8,15 @@ atomic_int toy_renders;
 
 const nv4_file nv4_template_files[] = {
     {"comment.ptx", toy_comment},
-    {"store.ptx", "#include \"comment.ptx\"\n.reg .b64 out;\n.reg .b32 word;\n"
+    {"idle.ptx", "#param value\n// ${value}\nret;\n"},
+    {"store.ptx", "#param value\n#include \"comment.ptx\"\n.reg .b64 out;\n.reg .b32 word;\n"
                   "ld.param.b64 out, [${params}];\n"
                   "mov.b32 word, ${value}; // for sm_${features}\n"
                   "st.global.b32 [out], word;\n"
                   "ret;\n"},
     /* Adds the block's last parameter word to the output, by way of the far end of shared memory. */
-    {"add.ptx", ".reg .b64 out;\n.reg .b32 word, sum, far, thread, block;\n.reg .pred idle;\n"
+    {"add.ptx", "#param param_bytes, shared_bytes\n"
+                ".reg .b64 out;\n.reg .b32 word, sum, far, thread, block;\n.reg .pred idle;\n"
                 "#if features >= 90\n"
                 "griddepcontrol.wait;\n"
                 "#end\n"
