@@ -346,3 +346,11 @@ Test(tools, a_cache_can_be_filled_for_an_unnamed_gpu)
     RUN(2, "tune " GEMV " --arch sm_107a");
     ASSERT_HAS(err, "plain name");
 }
+
+Test(tools, tcgen05_spells_its_scales_as_each_target_requires)
+{
+    RUN(0, "tune gemm:m=8,n=128,k=256 --family tcgen05 --emit-ptx --arch sm_100a");
+    cr_assert(strstr(out, ".scale_vec::4X ") && !strstr(out, ".block16"));
+    RUN(0, "tune gemm:m=8,n=128,k=256 --family tcgen05 --emit-ptx --arch sm_103a");
+    cr_assert(strstr(out, ".block16 ") && !strstr(out, ".scale_vec"));
+}
