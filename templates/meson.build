@@ -22,6 +22,7 @@ template_files = files(
   'lib/finish.ptx',
   'lib/global_scale.ptx',
   'lib/types.ptx',
+  'measure.ptx',
   'one_token.ptx',
   'one_token_down.ptx',
   'product.ptx',

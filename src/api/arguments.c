@@ -40,7 +40,8 @@ static nvfp4_status check_tokens(const nvfp4_problem *problem, int64_t *tokens)
 /* Ends the error with the descriptor's field that sets the operand's alignment, if one does. */
 static void blame_promise(const nvfp4_problem *problem, nvfp4_operand_name name)
 {
-    for (const nv4_step *step = problem->steps; step < problem->steps + problem->step_count; step++) {
+    for (const nv4_step *step = problem->steps;
+         step < problem->steps + problem->step_count && step->kind != NV4_MEASURE; step++) {
         const nv4_matrix *matrices[] = {&step->input, &step->weights, &step->gate, &step->output};
         for (int i = 0; i < NV4_COUNT(matrices); i++) {
             bool is_sum = matrices[i] == &step->output && step->kind != NV4_CONVERT;

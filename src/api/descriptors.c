@@ -75,7 +75,7 @@ static const field moe_fields[] = {
 
 #define DESC nvfp4_quantize_desc
 static const field quantize_fields[] = {
-    AS(m, tokens), AS(min_m, min_tokens), SAME(k), SAME(input_type), AS(output_scale_layout, input_scale_layout),
+    AS(m, tokens), AS(min_m, min_tokens), SAME(k), SAME(input_type), SAME(output_scale_layout),
     AS(input_row_stride, strides.input.row), SAME(alignment), SAME(scale_alignment), END};
 #undef DESC
 /* clang-format on */

@@ -320,7 +320,7 @@ static nvfp4_status load_programs(const planner *p, const nvfp4_plan_options *op
         draft *d = &p->drafts[i];
         nvfp4_status status = d->source == MEASURED ? NVFP4_OK : choose_compilable(p, d);
         if (status != NVFP4_OK && p->plan->bucket_count > 1)
-            nv4_set_error("for calls with %s up to %" PRId64 ": %s", d->problem.op == NV4_OP_MOE ? "tokens" : "m",
+            nv4_set_error("for calls with %s up to %" PRId64 ": %s", nv4_fields[d->problem.tokens_name].text,
                           d->bucket->max_tokens, nvfp4_last_error());
         NV4_TRY(status);
     }

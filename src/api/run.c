@@ -22,8 +22,10 @@
 static nvfp4_status check_plan(const nvfp4_plan *plan, nv4_op op)
 {
     if (plan && plan->problem.op != op)
-        return nv4_refuse("plan is for %s, and was given to nvfp4_run_%s; run it with nvfp4_run_%s",
-                          nv4_op_name(plan->problem.op), nv4_op_name(op), nv4_op_name(plan->problem.op));
+        return nv4_refuse("plan is for %s, and was given to nvfp4_run_%s; run it with nvfp4_run%s%s",
+                          nv4_op_name(plan->problem.op), nv4_op_name(op),
+                          plan->problem.op == NV4_OP_GLOBAL_SCALE ? "" : "_",
+                          plan->problem.op == NV4_OP_GLOBAL_SCALE ? "" : nv4_op_name(plan->problem.op));
     return nv4_check_runnable(plan);
 }
 
@@ -169,7 +171,8 @@ nvfp4_status nvfp4_run_quantize(const nvfp4_plan *plan, const nvfp4_quantize_arg
     nv4_call call = {
         .tokens = args->m,
         .input = args->input,
-        .input_global_scale = args->output_global_scale,
+        .input_global_scale = {.value = 1.0f},
+        .output_global_scale = args->output_global_scale,
         .output = args->output,
         .output_scales = args->output_scales,
     };

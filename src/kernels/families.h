@@ -10,6 +10,7 @@ extern const nv4_family nv4_few_token_family;
 extern const nv4_family nv4_tiled_family;
 extern const nv4_family nv4_wgmma_family;
 extern const nv4_family nv4_quantize_family;
+extern const nv4_family nv4_measure_family;
 extern const nv4_family nv4_gemv_cvt_family;
 extern const nv4_family nv4_mma_cvt_family;
 extern const nv4_family nv4_mma_fp4_family;

@@ -10,6 +10,7 @@ library_sources += files(
   'few_token.c',
   'finish.c',
   'gemv.c',
+  'measure.c',
   'one_token.c',
   'params.c',
   'pin.c',

@@ -38,12 +38,6 @@ static const char *takes(const nvfp4_problem *problem, const nv4_target *target)
     return problem->steps->kind == NV4_CONVERT ? NULL : "it only quantises";
 }
 
-static const char *check(const nvfp4_problem *problem, const nv4_target *target, const int *knob)
-{
-    (void)problem, (void)target, (void)knob;
-    return NULL;
-}
-
 /* The time to move the bytes. Small blocks spread a short input over more SMs. */
 static double estimate_us(const nvfp4_problem *problem, const nv4_target *target, const int *knob)
 {
@@ -92,7 +86,7 @@ const nv4_family nv4_quantize_family = {
     .knobs = knobs,
     .knob_count = NV4_COUNT(knobs),
     .takes = takes,
-    .check = check,
+    .check = nv4_allow_every_variant,
     .estimate_us = estimate_us,
     .prepare = prepare,
     .run = run,

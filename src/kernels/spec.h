@@ -63,4 +63,12 @@ static inline const char *nv4_math_name(const nv4_format *input)
                                                                              : input->name;
 }
 
+/* The `check` of a family whose knobs have no rules. */
+static inline const char *nv4_allow_every_variant(const nvfp4_problem *problem, const nv4_target *target,
+                                                  const int *knobs)
+{
+    (void)problem, (void)target, (void)knobs;
+    return NULL;
+}
+
 #endif

@@ -12,7 +12,7 @@ static const int64_t *edges_of(const nvfp4_problem *problem)
     static const int64_t layer[] = {1, 4, 8, 16, 32, 64, 128, 256, 512, 1024, 2048, 4096, 0};
     static const int64_t experts[] = {1, 8, 16, 32, 64, 128, 256, 512, 1024, 2048, 0};
     static const int64_t none[] = {0};
-    if (problem->op == NV4_OP_QUANTIZE || problem->op == NV4_OP_GROUPED)
+    if (problem->steps->kind != NV4_PRODUCT || problem->routing.grouping == NV4_BY_LIST)
         return none;
     return problem->op == NV4_OP_MOE ? layer : problem->experts ? experts : dense;
 }

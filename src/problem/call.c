@@ -15,7 +15,7 @@ const nv4_field nv4_fields[NV4_OPERAND_NAMES] = {
                                           IN_GROUP(input_global_scale)},
     [NVFP4_OPERAND_OUTPUT] = {TENSOR("output", output), IN_GROUP(output)},
     [NVFP4_OPERAND_OUTPUT_SCALES] = {TENSOR("output_scales", output_scales)},
-    [NVFP4_OPERAND_OUTPUT_GLOBAL_SCALE] = {GLOBAL_SCALE("output_global_scale", input_global_scale)},
+    [NVFP4_OPERAND_OUTPUT_GLOBAL_SCALE] = {GLOBAL_SCALE("output_global_scale", output_global_scale)},
     [NVFP4_OPERAND_WEIGHTS] = {TENSOR("weights", weights.values), IN_GROUP(weights)},
     [NVFP4_OPERAND_WEIGHT_SCALES] = {TENSOR("weight_scales", weights.scales), IN_GROUP(weight_scales)},
     [NVFP4_OPERAND_WEIGHT_GLOBAL_SCALE] = {GLOBAL_SCALE("weight_global_scale", weights.global_scale),
@@ -44,7 +44,7 @@ const nv4_field nv4_fields[NV4_OPERAND_NAMES] = {
 
 nv4_call nv4_blank_call(int64_t tokens)
 {
-    nv4_call call = {.tokens = tokens, .input_global_scale.value = 1};
+    nv4_call call = {.tokens = tokens, .input_global_scale.value = 1, .output_global_scale.value = 1};
     for (int segment = 0; segment < NVFP4_MAX_SEGMENTS; segment++)
         call.weights.global_scale[segment].value = 1;
     call.gate = call.down = call.weights;

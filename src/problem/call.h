@@ -15,7 +15,7 @@ typedef struct nv4_call {
     nv4_weights weights; /* the up projection, where there is a gate or a down */
     nv4_weights gate, down;
     const void *input, *input_scales;
-    nvfp4_global_scale input_global_scale; /* quantize: the output's */
+    nvfp4_global_scale input_global_scale, output_global_scale;
     void *output, *output_scales;
     const void *routing; /* experts: offsets. moe: ids */
     const float *route_weights;

@@ -11,7 +11,7 @@
 
 const char *nv4_op_name(nv4_op op)
 {
-    return WORD_AT(op, "gemv", "gemm", "dual", "grouped", "experts", "moe", "quantize");
+    return WORD_AT(op, "gemv", "gemm", "dual", "grouped", "experts", "moe", "quantize", "global_scale");
 }
 
 static const char *layout_names(int64_t value)
@@ -44,6 +44,7 @@ enum {
     EXPERTS = 1 << NV4_OP_EXPERTS,
     MOE = 1 << NV4_OP_MOE,
     QUANTIZE = 1 << NV4_OP_QUANTIZE,
+    GLOBAL_SCALE = 1 << NV4_OP_GLOBAL_SCALE,
     DENSE = GEMM | DUAL,
     BATCHED = GEMV | DENSE,
     TAKES_FP4 = BATCHED | GROUPED | EXPERTS,
@@ -70,9 +71,9 @@ enum {
 /* In the order of printing. Records are filed under the text, so keys are only ever added. */
 const nv4_key nv4_keys[] = {
     {SIZE("m", GEMV, rows, 1, NV4_MAX_ROWS)},
-    {TOKENS("m", DENSE | EXPERTS | QUANTIZE)},
+    {TOKENS("m", DENSE | EXPERTS | QUANTIZE | GLOBAL_SCALE)},
     {SIZE("n", DENSE | EXPERTS, rows, 1, NV4_MAX_ROWS)},
-    {SIZE("k", BATCHED | EXPERTS | QUANTIZE, k, NV4_SCALE_BLOCK, NV4_MAX_K)},
+    {SIZE("k", BATCHED | EXPERTS | QUANTIZE | GLOBAL_SCALE, k, NV4_SCALE_BLOCK, NV4_MAX_K)},
     {FIELD("l", BATCHED, NV4_KEY_SIZE, batches), RANGE(1, NV4_MAX_BATCHES)},
     {GROUPS("m", groups[0].tokens, 0, NV4_MAX_TOKENS)},
     {GROUPS("n", groups[0].rows, 1, NV4_MAX_ROWS)},
@@ -85,11 +86,12 @@ const nv4_key nv4_keys[] = {
 
     {WORD("input", TAKES_FP4, input_type, type_names, FP4 | HALVES)},
     {WORD("input", MOE | QUANTIZE, input_type, type_names, HALVES)},
+    {WORD("input", GLOBAL_SCALE, input_type, type_names, HALVES | FP32)},
     {WORD("output", PRODUCTS, output_type, type_names, HALVES | FP32)},
     {WORD("ids", MOE, id_type, type_names, INTEGERS)},
     {WORD("weight_scales", PRODUCTS, weight_scale_layout, layout_names, ANY)},
     {WORD("input_scales", TAKES_FP4, input_scale_layout, layout_names, ANY)},
-    {WORD("output_scales", QUANTIZE, input_scale_layout, layout_names, ANY)},
+    {WORD("output_scales", QUANTIZE, output_scale_layout, layout_names, ANY)},
     {WORD("activation", DENSE | EXPERTS | MOE, activation, activation_names, ANY)},
     {FIELD("gated", EXPERTS | MOE, NV4_KEY_FLAG, gated)},
     {FIELD("bias", DENSE | EXPERTS | MOE, NV4_KEY_FLAG, has_bias)},

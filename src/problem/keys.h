@@ -4,7 +4,7 @@
 
 #include "problem/problem.h"
 
-enum { NV4_OP_COUNT = NV4_OP_QUANTIZE + 1, NV4_MAX_KEYS = 64 };
+enum { NV4_MAX_KEYS = 64 };
 
 typedef enum nv4_key_kind {
     NV4_KEY_SIZE,     /* int64_t */

@@ -24,9 +24,9 @@ void nv4_problem_init(nvfp4_problem *problem, nv4_op op)
     }
     if (op == NV4_OP_MOE)
         problem->input_type = problem->output_type = NVFP4_TYPE_BF16;
-    if (op == NV4_OP_QUANTIZE) {
+    if (op == NV4_OP_QUANTIZE || op == NV4_OP_GLOBAL_SCALE) {
         problem->input_type = NVFP4_TYPE_FP16;
-        problem->output_type = NVFP4_TYPE_FP4;
+        problem->output_type = op == NV4_OP_QUANTIZE ? NVFP4_TYPE_FP4 : NVFP4_TYPE_FP32;
     }
 }
 
@@ -156,7 +156,7 @@ nvfp4_status nv4_problem_finish(nvfp4_problem *problem)
     NV4_TRY(check_gate(problem));
     if (quantizes)
         problem->output_alignment = problem->alignment;
-    else if (problem->input_type != NVFP4_TYPE_FP4) {
+    if (!nv4_format_of(problem->input_type)->block) {
         problem->input_scale_layout = NVFP4_SCALES_ROW_MAJOR;
         problem->strides.input_scales = (nv4_strides){NVFP4_PACKED, NVFP4_PACKED};
     }

@@ -19,8 +19,11 @@ typedef enum nv4_op {
     NV4_OP_GROUPED,
     NV4_OP_EXPERTS,
     NV4_OP_MOE,
-    NV4_OP_QUANTIZE
+    NV4_OP_QUANTIZE,
+    NV4_OP_GLOBAL_SCALE /* it has no descriptor, and no typed run call */
 } nv4_op;
+
+enum { NV4_OP_COUNT = NV4_OP_GLOBAL_SCALE + 1 };
 
 typedef struct nv4_layout {
     nv4_strides weights, weight_scales; /* of the gate too */
@@ -33,10 +36,10 @@ typedef struct nv4_group_shape {
 } nv4_group_shape;
 
 /* output[tokens, rows] = input[tokens, k] weights[rows, k]^T.
- *   gemv      tokens is 1, rows is M
- *   grouped   tokens is the sum over `groups`; rows and k are their largest
- *   moe       rows is inter, k is hidden
- *   quantize  rows is 0, output_type is FP4, and input_scale_layout describes the scales written
+ *   gemv                    tokens is 1, rows is M
+ *   grouped                 tokens is the sum over `groups`; rows and k are their largest
+ *   moe                     rows is inter, k is hidden
+ *   quantize, global_scale  rows is 0
  */
 struct nvfp4_problem {
     nv4_op op;
@@ -47,7 +50,7 @@ struct nvfp4_problem {
     int64_t experts, topk;  /* 0 where the operation has none */
     int64_t global_experts; /* 0, or the length of the expert map */
     nvfp4_type input_type, output_type, id_type;
-    nvfp4_scale_layout weight_scale_layout, input_scale_layout;
+    nvfp4_scale_layout weight_scale_layout, input_scale_layout, output_scale_layout;
     nv4_layout strides; /* as stated: NVFP4_PACKED where packed. The steps have them as numbers */
     int alignment, scale_alignment, output_alignment;
     nvfp4_activation activation;
@@ -93,9 +96,6 @@ void nv4_problem_lower(nvfp4_problem *problem);
 
 nvfp4_status nv4_problem_parse(const char *text, nvfp4_problem *problem);
 void nv4_problem_format(const nvfp4_problem *problem, nv4_text *text);
-
-/* Every stride as a number, for a run with this many tokens. Swizzled scales have row stride 0. */
-nv4_layout nv4_problem_layout(const nvfp4_problem *problem, int64_t tokens);
 
 /* A list has a part for each group, which is a GEMM. Any other problem is its own only part. */
 static inline int nv4_part_count(const nvfp4_problem *problem)

@@ -17,8 +17,6 @@ typedef struct piece {
 /* In text, the output's type follows a 16-bit input's. */
 static nvfp4_type default_output_type(const nvfp4_problem *problem)
 {
-    if (problem->op == NV4_OP_QUANTIZE)
-        return NVFP4_TYPE_FP4;
     return problem->input_type == NVFP4_TYPE_FP4 ? NVFP4_TYPE_FP16 : problem->input_type;
 }
 

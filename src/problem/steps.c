@@ -74,7 +74,7 @@ static void describe_output(nv4_matrix *output, const nvfp4_problem *problem, in
     set_shape(output, problem->output_type, problem->batches, problem->tokens, columns);
     output->rows_per_token = 1;
     lay_out(output, &output->values, NVFP4_OPERAND_OUTPUT, problem->output_alignment, problem->strides.output);
-    lay_out_scales(output, problem, &output_names, problem->input_scale_layout, packed);
+    lay_out_scales(output, problem, &output_names, problem->output_scale_layout, packed);
 }
 
 static void describe_slots(nv4_matrix *slots, const nvfp4_problem *problem, nv4_place place, int64_t columns)
@@ -223,23 +223,11 @@ void nv4_problem_lower(nvfp4_problem *problem)
         lower_layer(problem);
     } else if (problem->op == NV4_OP_QUANTIZE) {
         describe_output(&add_step(problem, NV4_CONVERT)->output, problem, problem->k);
+    } else if (problem->op == NV4_OP_GLOBAL_SCALE) {
+        nv4_matrix *output = &add_step(problem, NV4_MEASURE)->output;
+        set_shape(output, problem->output_type, 1, 1, 1);
+        lay_out_plainly(output, NVFP4_OPERAND_OUTPUT);
     } else {
         lower_product(problem);
     }
-}
-
-nv4_layout nv4_problem_layout(const nvfp4_problem *problem, int64_t tokens)
-{
-    const nv4_step *first = problem->steps, *second = first + 1;
-    const nv4_matrix *output = nv4_output_of(problem);
-    const nv4_matrix *scaled = first->kind == NV4_CONVERT ? output : &first->input;
-    return (nv4_layout){
-        .weights = first->weights.values.strides,
-        .weight_scales = first->weights.scales.strides,
-        .down = second->weights.values.strides,
-        .down_scales = second->weights.scales.strides,
-        .input = nv4_strides_for(&first->input, &first->input.values, tokens),
-        .input_scales = nv4_strides_for(scaled, &scaled->scales, tokens),
-        .output = nv4_strides_for(output, &output->values, tokens),
-    };
 }

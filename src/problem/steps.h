@@ -4,6 +4,7 @@
  *   gemv, gemm, dual, grouped, experts   product
  *   moe                                  product, product, combine
  *   quantize                             convert
+ *   global_scale                         measure
  */
 #ifndef NV4_PROBLEM_STEPS_H
 #define NV4_PROBLEM_STEPS_H
@@ -65,7 +66,8 @@ typedef enum nv4_step_kind {
     NV4_PRODUCT, /* output = activation(finish(input gate^T)) * finish(input weights^T), or with no gate
                   * activation(finish(input weights^T)); finish(x) = x * global scales [* route weight] + bias */
     NV4_COMBINE, /* output[token] = the sum over its slots of input[slot] [* route weight] */
-    NV4_CONVERT  /* output = input / the output's global scale, in the output's format */
+    NV4_CONVERT, /* output = input / the output's global scale, in the output's format */
+    NV4_MEASURE  /* output = nvfp4_host_global_scale of the input */
 } nv4_step_kind;
 
 /* Sums are fp32, and are rounded once, to the output's format. */

@@ -1,5 +1,7 @@
 #include "tune/reference.h"
 
+#include "format/numbers.h"
+
 #include <math.h>
 
 enum { TILE = 64, TYPE_PAIRS = 64 /* as in templates/tune/common.ptx */ };
@@ -138,10 +140,28 @@ static nvfp4_status launch_convert(const job *work, const nv4_step *step)
     return nv4_rig_for_each(rig, NV4_RIG_QUANTIZE, p.count, &(nv4_rig_params){.quantize = p});
 }
 
+/* Random data has its largest magnitude nearly everywhere, so a larger one is planted last. It grows with the
+ * tokens, and so outweighs any that was planted for fewer. */
+static nvfp4_status plant_largest(const job *work, const nv4_step *step)
+{
+    const nv4_matrix *input = &step->input;
+    size_t bytes = (size_t)input->format->bits / 8;
+    float element, pair[2] = {0};
+    if (input->rows == 0)
+        return NVFP4_OK;
+    nv4_float_store(&element, input->format->type, 0, -4 * (1 + logb((double)input->rows)));
+    NV4_TRY(nvfp4_host_global_scale(&element, input->format->type, 1, pair));
+    CUdeviceptr end = operand(work, input->values.name) + (CUdeviceptr)input->values.strides.batch;
+    NV4_TRY(nv4_rig_upload(work->workload->rig, end - bytes, &element, bytes));
+    return nv4_rig_upload(work->workload->rig, address(work, NV4_REGION_EXPECTED), pair, sizeof pair);
+}
+
 nvfp4_status nv4_reference_launch(nv4_workload *workload)
 {
-    static nvfp4_status (*const launchers[])(const job *, const nv4_step *) = {
-        [NV4_PRODUCT] = launch_product, [NV4_COMBINE] = launch_combine, [NV4_CONVERT] = launch_convert};
+    static nvfp4_status (*const launchers[])(const job *, const nv4_step *) = {[NV4_PRODUCT] = launch_product,
+                                                                               [NV4_COMBINE] = launch_combine,
+                                                                               [NV4_CONVERT] = launch_convert,
+                                                                               [NV4_MEASURE] = plant_largest};
     job work = {.workload = workload};
     for (; work.index < nv4_part_count(&workload->problem); work.index++) {
         nv4_problem_part(&workload->problem, work.index, &work.part);

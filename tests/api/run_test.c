@@ -144,6 +144,11 @@ Test(run, refuses_a_plan_that_cannot_serve)
         changed.problem.op = (nv4_op)op;
         expect_refused("run it with nvfp4_run_gemv");
     }
+    nvfp4_plan *untyped = nv4_must_plan(context, "global_scale:m=1,k=16");
+    EXPECT_INVALID(nv4_operands_run(valid, untyped, NULL), "plan is for global_scale");
+    cr_expect_null(strstr(nvfp4_last_error(), "nvfp4_run_global_scale"));
+    nvfp4_plan_destroy(untyped);
+    sim->reset_calls();
     EXPECT_INVALID(nv4_operands_run(valid, NULL, NULL), "plan is NULL");
     EXPECT_INVALID(nvfp4_run_gemv(plan, NULL, NULL), "nvfp4_gemv_args is NULL");
 
@@ -208,8 +213,39 @@ Test(run, refuses_numbers_that_make_no_sense)
     expect_refused("segment 1: weight_global_scale.value is inf");
 
     use(nv4_samples[NV4_OP_QUANTIZE]);
-    call->input_global_scale = (nvfp4_global_scale){.value = 0};
+    call->output_global_scale = (nvfp4_global_scale){.value = 0};
     expect_refused("output_global_scale.value is 0; it must be above 0");
+}
+
+Test(run, checks_the_operands_of_a_layers_options)
+{
+    nv4_call *call = &changed.device;
+    use("moe:tokens=2,hidden=32,inter=16,experts=3,topk=2,activation=swiglu_oai,bias=1,interleaved=1,global_experts=5");
+    const float alphas[] = {0, -1, NAN, INFINITY};
+    for (int i = 0; i < NV4_COUNT(alphas); i++) {
+        call->alpha = alphas[i];
+        expect_refused("alpha is ");
+    }
+    call->gate.values = call->down.values;
+    expect_refused("they must be the same tensor, because the plan is interleaved");
+    call->gate.scales = call->down.scales;
+    expect_refused("and up_scales is");
+    call->gate.bias = call->down.bias;
+    expect_refused("and up_bias is");
+    expect_pointer_checked("down_bias", &call->down.bias, 2);
+    expect_pointer_checked("expert_map", &call->expert_map, 4);
+
+    use("moe:tokens=2,hidden=32,inter=16,experts=3,topk=2,activation=swiglustep");
+    call->alpha = 1;
+    expect_refused("alpha is 1; it must be 0, because the plan's activation is swiglustep");
+    call->clamp_limit = 0;
+    expect_refused("clamp_limit is 0; it must be above 0");
+    call->expert_map = call->routing;
+    expect_refused("made without global_experts");
+    call->weights.bias = call->output;
+    expect_refused("up_bias is 0x");
+    call->down.bias = call->output;
+    expect_refused("down_bias is 0x");
 }
 
 Test(run, takes_only_the_planned_tokens_or_none)

@@ -1,5 +1,5 @@
 /* Any text is refused with a message, or parses to a problem whose own text is stable. */
-#include "problem/problem.h"
+#include "problem/operands.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -33,7 +33,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
             nvfp4_problem exact;
             nv4_problem_with_tokens(&problem, tokens[i], &exact);
             check_round_trip(&exact);
-            (void)nv4_problem_layout(&exact, tokens[i]);
+            nv4_operand_list operands;
+            nv4_list_operands(&exact, tokens[i], &operands);
         }
     } else if (!nvfp4_last_error()[0]) {
         abort();

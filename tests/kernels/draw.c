@@ -82,10 +82,12 @@ static void draw_types(uint64_t *state, nvfp4_problem *problem)
     problem->input_type = (nvfp4_type)ONE_OF(state, NVFP4_TYPE_FP16, NVFP4_TYPE_BF16);
     if (takes_fp4 && nv4_random_below(state, 5) < 2)
         problem->input_type = NVFP4_TYPE_FP4;
-    if (problem->input_type == NVFP4_TYPE_FP4 || op == NV4_OP_QUANTIZE)
+    if (problem->input_type == NVFP4_TYPE_FP4)
         problem->input_scale_layout = (nvfp4_scale_layout)one_in(state, 2);
-    if (op == NV4_OP_QUANTIZE)
+    if (op == NV4_OP_QUANTIZE) {
+        problem->output_scale_layout = (nvfp4_scale_layout)one_in(state, 2);
         return;
+    }
     problem->output_type = (nvfp4_type)ONE_OF(state, NVFP4_TYPE_FP16, NVFP4_TYPE_BF16, NVFP4_TYPE_FP32);
     problem->weight_scale_layout = (nvfp4_scale_layout)one_in(state, 2);
     if (op == NV4_OP_MOE && one_in(state, 2))
@@ -186,7 +188,7 @@ static void draw_alignments(uint64_t *state, nvfp4_problem *problem)
         problem->output_alignment = (int)nv4_max(ONE_OF(state, 2, 2, 4, 8, 16), nv4_float_bytes(problem->output_type));
 }
 
-void nv4_draw_problem(uint64_t *state, nv4_op op, double work, nvfp4_problem *problem)
+static void draw_product_or_quantizer(uint64_t *state, nv4_op op, double work, nvfp4_problem *problem)
 {
     do
         nv4_problem_init(problem, op);
@@ -200,6 +202,23 @@ void nv4_draw_problem(uint64_t *state, nv4_op op, double work, nvfp4_problem *pr
         draw_strides(state, problem);
     if (one_in(state, 2))
         draw_alignments(state, problem);
+}
+
+static void draw_global_scale(uint64_t *state, nvfp4_problem *problem)
+{
+    nv4_problem_init(problem, NV4_OP_GLOBAL_SCALE);
+    problem->tokens = draw_tokens(state);
+    problem->min_tokens = one_in(state, 2);
+    problem->k = draw_k(state);
+    problem->input_type = (nvfp4_type)ONE_OF(state, NVFP4_TYPE_FP16, NVFP4_TYPE_BF16, NVFP4_TYPE_FP32);
+}
+
+void nv4_draw_problem(uint64_t *state, nv4_op op, double work, nvfp4_problem *problem)
+{
+    if (op == NV4_OP_GLOBAL_SCALE)
+        draw_global_scale(state, problem);
+    else
+        draw_product_or_quantizer(state, op, work, problem);
     if (nv4_problem_finish(problem) != NVFP4_OK)
         nv4_test_abort("a drawn problem was refused: %s", nvfp4_last_error());
 }

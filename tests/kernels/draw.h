@@ -4,7 +4,7 @@
 
 #include "batch.h"
 
-enum { NV4_OP_COUNT = NV4_OP_QUANTIZE + 1, NV4_MAX_KNOB_VALUES = 64 };
+enum { NV4_MAX_KNOB_VALUES = 64 };
 
 /* `work` caps its multiply-adds, counting short sides as a small tile's. */
 void nv4_draw_problem(uint64_t *state, nv4_op op, double work, nvfp4_problem *problem);

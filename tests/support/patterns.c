@@ -94,7 +94,7 @@ void nv4_draw_values(nv4_generator *generator, nvfp4_type type, void *row, int64
         if (type == NVFP4_TYPE_FP4) {
             uint64_t codes = draw_codes(generator);
             memcpy((uint8_t *)row + first / 2, &codes, sizeof codes);
-        } else if (generator->problem->op == NV4_OP_QUANTIZE && generator->pattern == NV4_PATTERN_FULL_RANGE) {
+        } else if (generator->problem->steps->kind != NV4_PRODUCT && generator->pattern == NV4_PATTERN_FULL_RANGE) {
             draw_awkward_block(generator, type, row, first);
         } else {
             for (int i = 0; i < NV4_SCALE_BLOCK; i++)

@@ -228,16 +228,16 @@ static bool check_quantized(const nv4_operands *operands, nv4_text *report)
     const nv4_call *call = &operands->host;
     size_t row_bytes = (size_t)problem->k * 2;
     size_t value_bytes = (size_t)(call->tokens * problem->k / 2);
-    size_t scale_bytes = nvfp4_scales_size(call->tokens, problem->k, problem->input_scale_layout);
+    size_t scale_bytes = nvfp4_scales_size(call->tokens, problem->k, problem->output_scale_layout);
     uint8_t *packed = nv4_test_calloc((size_t)call->tokens, row_bytes);
     uint8_t *expected = nv4_test_calloc(value_bytes + scale_bytes, 1);
     int64_t stride = problem->steps->input.values.strides.row;
     for (int64_t token = 0; token < call->tokens; token++)
         memcpy(packed + (size_t)token * row_bytes, (const uint8_t *)call->input + token * stride, row_bytes);
-    nvfp4_global_scale global = call->input_global_scale;
+    nvfp4_global_scale global = call->output_global_scale;
     if (global.device)
         global = (nvfp4_global_scale){NULL, *global.device, global.reciprocal};
-    if (nvfp4_host_quantize(packed, problem->input_type, call->tokens, problem->k, global, problem->input_scale_layout,
+    if (nvfp4_host_quantize(packed, problem->input_type, call->tokens, problem->k, global, problem->output_scale_layout,
                             expected, expected + value_bytes) != NVFP4_OK)
         nv4_test_abort("%s", nvfp4_last_error());
     bool right = same_bytes("scales", call->output_scales, expected + value_bytes, scale_bytes, report);
@@ -247,11 +247,28 @@ static bool check_quantized(const nv4_operands *operands, nv4_text *report)
     return right;
 }
 
+static bool check_measured(const nv4_operands *operands, nv4_text *report)
+{
+    const nv4_call *call = &operands->host;
+    float scale;
+    if (nvfp4_host_global_scale(call->input, operands->problem.input_type, call->tokens * operands->problem.k,
+                                &scale) != NVFP4_OK)
+        nv4_test_abort("%s", nvfp4_last_error());
+    return same_bytes("the global scale", call->output, (const uint8_t *)&scale, sizeof scale, report);
+}
+
+static bool check_output(const nv4_operands *operands, int64_t sample, nv4_text *report)
+{
+    nv4_step_kind kind = operands->problem.steps->kind;
+    if (kind == NV4_PRODUCT)
+        return check_product(operands, sample, report);
+    return kind == NV4_CONVERT ? check_quantized(operands, report) : check_measured(operands, report);
+}
+
 bool nv4_operands_verify(const nv4_operands *operands, int64_t sample, nv4_text *report)
 {
     static const uint8_t clear[NV4_COUNTER_BYTES];
-    bool right = operands->problem.steps->kind == NV4_CONVERT ? check_quantized(operands, report)
-                                                              : check_product(operands, sample, report);
+    bool right = check_output(operands, sample, report);
     for (const nv4_buffer *buffer = operands->buffers; buffer; buffer = buffer->next)
         if (buffer->role != NV4_ROLE_INPUT)
             right &= nv4_buffer_intact(buffer, report);

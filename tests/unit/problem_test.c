@@ -74,6 +74,7 @@ Test(problem, every_key_makes_the_round_trip)
         "moe:tokens=4,hidden=32,inter=16,experts=2,topk=8,activation=swiglu_oai,bias=1,interleaved=1,"
         "route_weights=input,global_experts=6",
         "quantize:m=1..9,k=48,input=bf16,output_scales=swizzled,input_row_stride=104,alignment=8",
+        "global_scale:m=1..9,k=48,input=fp32",
         "gemm:m=16777216,n=16,k=16",
         "gemv:m=16777216,k=16,l=1",
         "gemv:m=1,k=1048576,l=65535",
@@ -247,27 +248,41 @@ static void has_strides(nv4_strides strides, int64_t row, int64_t batch)
 Test(problem, layouts)
 {
     nvfp4_problem p = parsed("gemm:m=1..200,n=130,k=80,l=2,input_scales=swizzled,weight_row_stride=48");
-    nv4_layout layout = nv4_problem_layout(&p, 3);
-    has_strides(layout.weights, 48, 6240);
-    has_strides(layout.weight_scales, 5, 650);
-    has_strides(layout.input, 40, 120);
-    has_strides(layout.input_scales, 0, 1024);
-    has_strides(layout.output, 260, 780);
-    has_strides(nv4_problem_layout(&p, 129).input_scales, 0, 2048);
+    const nv4_step *first = &p.steps[0], *down = &p.steps[1], *combine = &p.steps[2];
+    has_strides(first->weights.values.strides, 48, 6240);
+    has_strides(first->weights.scales.strides, 5, 650);
+    has_strides(nv4_strides_for(&first->input, &first->input.values, 3), 40, 120);
+    has_strides(nv4_strides_for(&first->input, &first->input.scales, 3), 0, 1024);
+    has_strides(nv4_strides_for(&first->input, &first->input.scales, 129), 0, 2048);
+    has_strides(nv4_strides_for(&first->output, &first->output.values, 3), 260, 780);
 
-    p = parsed("moe:tokens=2,hidden=64,inter=32,experts=3,topk=1,output=fp32");
-    layout = nv4_problem_layout(&p, 2);
-    has_strides(layout.weights, 32, 1024);
-    has_strides(layout.down, 16, 1024);
-    has_strides(layout.down_scales, 2, 128);
-    has_strides(layout.input, 128, 256);
-    has_strides(layout.output, 256, 512);
+    p = parsed("moe:tokens=2,hidden=64,inter=32,experts=3,topk=3,output=fp32");
+    has_strides(first->weights.values.strides, 32, 1024);
+    has_strides(first->input.values.strides, 128, 256);
+    has_strides(down->input.values.strides, 64, 384);
+    has_strides(down->weights.values.strides, 16, 1024);
+    has_strides(down->weights.scales.strides, 2, 128);
+    has_strides(combine->output.values.strides, 256, 512);
 
     p = parsed("quantize:m=2,k=48");
-    layout = nv4_problem_layout(&p, 2);
-    has_strides(layout.input, 96, 192);
-    has_strides(layout.input_scales, 3, 6);
-    has_strides(layout.output, 24, 48);
+    has_strides(first->input.values.strides, 96, 192);
+    has_strides(first->output.scales.strides, 3, 6);
+    has_strides(first->output.values.strides, 24, 48);
+}
+
+Test(problem, interleaved_rows_are_two_views_of_one_tensor)
+{
+    nvfp4_problem p = parsed("experts:m=1,n=5,k=48,experts=2,gated=1,bias=1,interleaved=1");
+    const nv4_step *step = p.steps;
+    has_strides(step->gate.values.strides, 48, 240);
+    has_strides(step->weights.scales.strides, 6, 30);
+    has_strides(step->bias.values.strides, 4, 20);
+    cr_expect(step->gate.values.offset == 0 && step->gate.scales.offset == 0 && step->gate_bias.values.offset == 0);
+    cr_expect(step->weights.values.offset == 24 && step->weights.scales.offset == 3 && step->bias.values.offset == 2);
+    cr_expect(step->weights.values.alignment == 8 && step->weights.scales.alignment == 1 && step->weights.rows == 5);
+    invalid(
+        "experts:m=1,n=5,k=48,experts=2,gated=1,interleaved=1,weight_scales=swizzled,weight_scale_expert_stride=500",
+        "must be at least 512");
 }
 
 static void has_buckets(const char *text, const char *expected)
@@ -300,6 +315,7 @@ Test(problem, a_bucket_keeps_a_stated_batch_stride)
     nv4_problem_with_tokens(&range, 8, &exact);
     is_written(&exact, "gemm:m=8,n=4,k=16,l=2,output_batch_stride=64");
     exact = parsed("gemm:m=8,n=4,k=16,l=2,output_batch_stride=64");
-    has_strides(nv4_problem_layout(&exact, 3).output, 8, 64);
-    has_strides(nv4_problem_layout(&exact, 3).input, 8, 24);
+    const nv4_step *step = exact.steps;
+    has_strides(nv4_strides_for(&step->output, &step->output.values, 3), 8, 64);
+    has_strides(nv4_strides_for(&step->input, &step->input.values, 3), 8, 24);
 }

@@ -161,11 +161,11 @@ Test(workload, quantizer_reference_matches_the_host)
         const nvfp4_problem *p = &workload->problem;
         nv4_call call = nv4_workload_call(workload, 0);
         uint8_t values[2048], scales[2048];
-        ASSERT_OK(nvfp4_host_quantize(on_host(call.input), p->input_type, p->tokens, p->k, call.input_global_scale,
-                                      p->input_scale_layout, values, scales));
+        ASSERT_OK(nvfp4_host_quantize(on_host(call.input), p->input_type, p->tokens, p->k, call.output_global_scale,
+                                      p->output_scale_layout, values, scales));
         cr_assert_arr_eq(region_on_host(NV4_REGION_EXPECTED, 0, 0), values, (size_t)(p->tokens * p->k / 2));
         cr_assert_arr_eq(region_on_host(NV4_REGION_EXPECTED_SCALES, 0, 0), scales,
-                         nvfp4_scales_size(p->tokens, p->k, p->input_scale_layout));
+                         nvfp4_scales_size(p->tokens, p->k, p->output_scale_layout));
     }
 }
 
@@ -293,6 +293,7 @@ Test(workload, a_plan_passes_the_check_with_fewer_tokens_and_then_with_all)
         "experts:m=1..8,n=24,k=64,experts=3",
         "moe:tokens=1..4,hidden=32,inter=32,experts=3,topk=2",
         "quantize:m=1..200,k=32,output_scales=swizzled",
+        "global_scale:m=1..200,k=512,input=bf16",
     };
     for (int i = 0; i < NV4_COUNT(problems); i++) {
         open_workload(problems[i]);

@@ -135,16 +135,29 @@ static nvfp4_status run_quantize(const nv4_public_call *run)
     args.input = call->input;
     args.output = call->output;
     args.output_scales = call->output_scales;
-    args.output_global_scale = call->input_global_scale;
+    args.output_global_scale = call->output_global_scale;
     return nvfp4_run_quantize(run->plan, &args, run->stream);
+}
+
+static nvfp4_status run_global_scale(const nv4_public_call *run)
+{
+    const nvfp4_operand operands[] = {
+        {NVFP4_OPERAND_M, .value = (double)run->call->tokens},
+        {NVFP4_OPERAND_INPUT, .device = run->call->input},
+        {NVFP4_OPERAND_OUTPUT, .device = run->call->output},
+        {NVFP4_OPERAND_WORKSPACE, .device = run->call->workspace, .size = run->workspace_size},
+        {.name = NVFP4_OPERAND_END},
+    };
+    return nvfp4_run(run->plan, operands, run->stream);
 }
 
 nvfp4_status nv4_public_call_run(const nv4_public_call *run)
 {
     static nvfp4_status (*const runners[])(const nv4_public_call *) = {
-        [NV4_OP_GEMV] = run_gemv,         [NV4_OP_GEMM] = run_gemm,       [NV4_OP_DUAL] = run_dual,
-        [NV4_OP_GROUPED] = run_grouped,   [NV4_OP_EXPERTS] = run_experts, [NV4_OP_MOE] = run_moe,
-        [NV4_OP_QUANTIZE] = run_quantize,
+        [NV4_OP_GEMV] = run_gemv,         [NV4_OP_GEMM] = run_gemm,
+        [NV4_OP_DUAL] = run_dual,         [NV4_OP_GROUPED] = run_grouped,
+        [NV4_OP_EXPERTS] = run_experts,   [NV4_OP_MOE] = run_moe,
+        [NV4_OP_QUANTIZE] = run_quantize, [NV4_OP_GLOBAL_SCALE] = run_global_scale,
     };
     return runners[run->problem->op](run);
 }
