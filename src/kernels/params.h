@@ -9,6 +9,7 @@
  *   name                        the struct
  *   name_offsets(values, base)  which tells a template where each field is, as at_<field>
  *   name_of(kernel)             which makes it the kernel's parameters, and returns the ready block */
+/* NOLINTBEGIN(bugprone-macro-parentheses): the arguments are names that it declares */
 #define NV4_PARAMS(name, FIELDS)                                                               \
     typedef struct name {                                                                      \
         FIELDS(NV4_DECLARE_FIELD)                                                              \
@@ -26,6 +27,7 @@
         return (void *)kernel->ready;                                                          \
     }
 #define NV4_DECLARE_FIELD(type, field) __typeof__(type) field;
+/* NOLINTEND(bugprone-macro-parentheses) */
 #define NV4_SET_OFFSET(type, field) nv4_set_ambient(values, "at_" #field, (int64_t)(base + offsetof(block, field)));
 
 void nv4_set_param_bytes(nv4_kernel_spec *kernel, size_t bytes);

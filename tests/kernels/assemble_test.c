@@ -34,6 +34,8 @@ static const char *const layers[] = {
     "experts:m=2048,n=2048,k=7168,experts=32,input=bf16,activation=silu,gated=1",
     "moe:tokens=1,hidden=7168,inter=2048,experts=256,topk=8",
     "moe:tokens=256,hidden=4096,inter=1536,experts=128,topk=8",
+    "moe:tokens=256,hidden=2880,inter=2880,experts=32,topk=4,bias=1,interleaved=1,activation=swiglu_oai",
+    "moe:tokens=64,hidden=5120,inter=8192,experts=8,global_experts=16,topk=1,route_weights=input",
     "quantize:m=4096,k=7168,input=bf16,output_scales=swizzled",
 };
 
@@ -184,6 +186,8 @@ static const char *const demanding[] = {
     "grouped:m=80+176+248,n=4096+100+777,k=7168+256+2720,weight_scales=swizzled,input_scales=swizzled",
     "experts:m=2048,n=2050,k=2720,experts=32,activation=silu,gated=1",
     "moe:tokens=256,hidden=2688,inter=464,experts=16,topk=8,input=fp16",
+    "experts:m=2048,n=2050,k=2720,experts=32,activation=gelu,gated=1,bias=1,interleaved=1,weight_scales=swizzled",
+    "moe:tokens=256,hidden=2688,inter=464,experts=16,global_experts=32,topk=8,input=fp16,bias=1,route_weights=input",
 };
 
 /* All of them takes several minutes, so without NVFP4_TEST_WIDE it is a sample. */

@@ -180,6 +180,8 @@ static void make_ready(const nv4_recipe *recipe, const nv4_phase *phase, nv4_ker
     } else {
         nv4_bind_array(kernel, &ready->finish.row_weights, &problem->routing.route_weights.values);
     }
+    if (phase->product.schedule == NV4_LIST)
+        return;
 
     group->rows = (uint32_t)step->weights.rows;
     group->k = (uint32_t)step->weights.columns;
