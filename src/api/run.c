@@ -14,12 +14,38 @@
         (args) = &resized;                                              \
     }
 
-/* The fields of a call that most operations spell alike. */
-#define COMMON_FIELDS(args)                                                                                         \
-    .input = (args)->input, .input_scales = (args)->input_scales, .input_global_scale = (args)->input_global_scale, \
-    .output = (args)->output, .workspace = (args)->workspace
+/* Declares `call`, with no operands but these two. */
+#define START_CALL(count, args) \
+    nv4_call call;              \
+    start_call(&call, count);   \
+    call.input = (args)->input; \
+    call.output = (args)->output
 
-static nvfp4_status check_plan(const nvfp4_plan *plan, nv4_op op)
+#define SET_INPUT_SCALES(args) \
+    (call.input_scales = (args)->input_scales, call.input_global_scale = (args)->input_global_scale)
+
+static inline void set_weights(nv4_weights *weights, const void *values, const void *scales, const void *bias,
+                               nvfp4_global_scale global_scale)
+{
+    weights->values = values;
+    weights->scales = scales;
+    weights->bias = bias;
+    weights->global_scale[0] = global_scale;
+}
+
+/* Clearing the whole of a call would cost as much as checking it. */
+static inline void start_call(nv4_call *call, int64_t tokens)
+{
+    const nvfp4_global_scale unit = {.value = 1};
+    memset(call, 0, offsetof(nv4_call, input_global_scale));
+    call->tokens = tokens;
+    call->input_global_scale = call->output_global_scale = unit;
+    set_weights(&call->weights, NULL, NULL, NULL, unit);
+    set_weights(&call->gate, NULL, NULL, NULL, unit);
+    set_weights(&call->down, NULL, NULL, NULL, unit);
+}
+
+static inline nvfp4_status check_plan(const nvfp4_plan *plan, nv4_op op)
 {
     if (plan && plan->problem.op != op)
         return nv4_refuse("plan is for %s, and was given to nvfp4_run_%s; run it with nvfp4_run%s%s",
@@ -39,11 +65,10 @@ nvfp4_status nvfp4_run_gemv(const nvfp4_plan *plan, const nvfp4_gemv_args *args,
 {
     NV4_TRY(check_plan(plan, NV4_OP_GEMV));
     READ_ARGS(nvfp4_gemv_args, args)
-    nv4_call call = {
-        .tokens = 1,
-        .weights = {args->weights, args->weight_scales, NULL, {args->weight_global_scale}},
-        COMMON_FIELDS(args),
-    };
+    START_CALL(1, args);
+    SET_INPUT_SCALES(args);
+    set_weights(&call.weights, args->weights, args->weight_scales, NULL, args->weight_global_scale);
+    call.workspace = args->workspace;
     return run(plan, &call, args->workspace_size, stream);
 }
 
@@ -64,12 +89,11 @@ nvfp4_status nvfp4_run_gemm(const nvfp4_plan *plan, const nvfp4_gemm_args *args,
     NV4_TRY(check_plan(plan, NV4_OP_GEMM));
     READ_ARGS(nvfp4_gemm_args, args)
     NV4_TRY(nv4_check_reserved("nvfp4_gemm_args", args->reserved));
-    nv4_call call = {
-        .tokens = args->m,
-        .weights = {.values = args->weights, .scales = args->weight_scales, .bias = args->bias},
-        COMMON_FIELDS(args),
-        .clamp_limit = args->clamp_limit,
-    };
+    START_CALL(args->m, args);
+    SET_INPUT_SCALES(args);
+    set_weights(&call.weights, args->weights, args->weight_scales, args->bias, args->weight_global_scale[0]);
+    call.clamp_limit = args->clamp_limit;
+    call.workspace = args->workspace;
     memcpy(call.weights.global_scale, args->weight_global_scale, sizeof args->weight_global_scale);
     NV4_TRY(nv4_check_call(plan, &call, NULL));
     if (call.tokens > 0)
@@ -82,14 +106,13 @@ nvfp4_status nvfp4_run_dual(const nvfp4_plan *plan, const nvfp4_dual_args *args,
     NV4_TRY(check_plan(plan, NV4_OP_DUAL));
     READ_ARGS(nvfp4_dual_args, args)
     NV4_TRY(nv4_check_reserved("nvfp4_dual_args", args->reserved | args->reserved_2));
-    nv4_call call = {
-        .tokens = args->m,
-        .weights = {args->up_weights, args->up_scales, args->up_bias, {args->up_global_scale}},
-        .gate = {args->gate_weights, args->gate_scales, args->gate_bias, {args->gate_global_scale}},
-        COMMON_FIELDS(args),
-        .clamp_limit = args->clamp_limit,
-        .alpha = args->alpha,
-    };
+    START_CALL(args->m, args);
+    SET_INPUT_SCALES(args);
+    set_weights(&call.weights, args->up_weights, args->up_scales, args->up_bias, args->up_global_scale);
+    set_weights(&call.gate, args->gate_weights, args->gate_scales, args->gate_bias, args->gate_global_scale);
+    call.clamp_limit = args->clamp_limit;
+    call.alpha = args->alpha;
+    call.workspace = args->workspace;
     return run(plan, &call, args->workspace_size, stream);
 }
 
@@ -119,7 +142,9 @@ nvfp4_status nvfp4_run_grouped(const nvfp4_plan *plan, const nvfp4_grouped_args 
         if (status != NVFP4_OK)
             return nv4_fail_in_group(status, i);
     }
-    nv4_call call = {.workspace = args->workspace};
+    nv4_call call;
+    start_call(&call, 0);
+    call.workspace = args->workspace;
     NV4_TRY(nv4_check_call(plan, &call, groups));
     return nv4_launch_call(plan, &call, args->workspace_size, stream);
 }
@@ -129,15 +154,14 @@ nvfp4_status nvfp4_run_experts(const nvfp4_plan *plan, const nvfp4_experts_args 
     NV4_TRY(check_plan(plan, NV4_OP_EXPERTS));
     READ_ARGS(nvfp4_experts_args, args)
     NV4_TRY(nv4_check_reserved("nvfp4_experts_args", args->reserved | args->reserved_2));
-    nv4_call call = {
-        .tokens = args->m,
-        .weights = {args->weights, args->weight_scales, args->bias, {args->weight_global_scale}},
-        .gate = {args->gate_weights, args->gate_scales, args->gate_bias, {args->gate_global_scale}},
-        COMMON_FIELDS(args),
-        .routing = args->offsets,
-        .clamp_limit = args->clamp_limit,
-        .alpha = args->alpha,
-    };
+    START_CALL(args->m, args);
+    SET_INPUT_SCALES(args);
+    set_weights(&call.weights, args->weights, args->weight_scales, args->bias, args->weight_global_scale);
+    set_weights(&call.gate, args->gate_weights, args->gate_scales, args->gate_bias, args->gate_global_scale);
+    call.routing = args->offsets;
+    call.clamp_limit = args->clamp_limit;
+    call.alpha = args->alpha;
+    call.workspace = args->workspace;
     return run(plan, &call, args->workspace_size, stream);
 }
 
@@ -146,21 +170,16 @@ nvfp4_status nvfp4_run_moe(const nvfp4_plan *plan, const nvfp4_moe_args *args, n
     NV4_TRY(check_plan(plan, NV4_OP_MOE));
     READ_ARGS(nvfp4_moe_args, args)
     NV4_TRY(nv4_check_reserved("nvfp4_moe_args", args->reserved | args->reserved_2));
-    nv4_call call = {
-        .tokens = args->tokens,
-        .weights = {args->up_weights, args->up_scales, args->up_bias, {args->up_global_scale}},
-        .gate = {args->gate_weights, args->gate_scales, args->gate_bias, {args->gate_global_scale}},
-        .down = {args->down_weights, args->down_scales, args->down_bias, {args->down_global_scale}},
-        .input = args->input,
-        .input_global_scale = {.value = 1.0f},
-        .output = args->output,
-        .routing = args->ids,
-        .route_weights = args->route_weights,
-        .expert_map = args->expert_map,
-        .clamp_limit = args->clamp_limit,
-        .alpha = args->alpha,
-        .workspace = args->workspace,
-    };
+    START_CALL(args->tokens, args);
+    set_weights(&call.weights, args->up_weights, args->up_scales, args->up_bias, args->up_global_scale);
+    set_weights(&call.gate, args->gate_weights, args->gate_scales, args->gate_bias, args->gate_global_scale);
+    set_weights(&call.down, args->down_weights, args->down_scales, args->down_bias, args->down_global_scale);
+    call.routing = args->ids;
+    call.route_weights = args->route_weights;
+    call.expert_map = args->expert_map;
+    call.clamp_limit = args->clamp_limit;
+    call.alpha = args->alpha;
+    call.workspace = args->workspace;
     return run(plan, &call, args->workspace_size, stream);
 }
 
@@ -168,13 +187,8 @@ nvfp4_status nvfp4_run_quantize(const nvfp4_plan *plan, const nvfp4_quantize_arg
 {
     NV4_TRY(check_plan(plan, NV4_OP_QUANTIZE));
     READ_ARGS(nvfp4_quantize_args, args)
-    nv4_call call = {
-        .tokens = args->m,
-        .input = args->input,
-        .input_global_scale = {.value = 1.0f},
-        .output_global_scale = args->output_global_scale,
-        .output = args->output,
-        .output_scales = args->output_scales,
-    };
+    START_CALL(args->m, args);
+    call.output_scales = args->output_scales;
+    call.output_global_scale = args->output_global_scale;
     return run(plan, &call, 0, stream);
 }

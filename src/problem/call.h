@@ -12,10 +12,7 @@ typedef struct nv4_weights {
 /* As the caller gave them. Those that reach a family are checked, and at least one token has work. */
 typedef struct nv4_call {
     int64_t tokens;
-    nv4_weights weights; /* the up projection, where there is a gate or a down */
-    nv4_weights gate, down;
     const void *input, *input_scales;
-    nvfp4_global_scale input_global_scale, output_global_scale;
     void *output, *output_scales;
     const void *routing; /* experts: offsets. moe: ids */
     const float *route_weights;
@@ -24,6 +21,10 @@ typedef struct nv4_call {
     const nvfp4_group_args *groups; /* of this build's size, with every m resolved */
     void *workspace;
     void *counters; /* see nv4_counters_in */
+    nvfp4_global_scale input_global_scale, output_global_scale;
+    /* Last, as most of their bytes are the scales of segments that a call does not have, and need not set. */
+    nv4_weights weights; /* the up projection, where there is a gate or a down */
+    nv4_weights gate, down;
 } nv4_call;
 
 enum { NV4_OPERAND_NAMES = NVFP4_OPERAND_COUNTERS + 1 };
