@@ -77,8 +77,11 @@ Test(derive, projections_that_are_stored_fused)
     add_modelopt("a.qkv_proj", (8 + 2 * 2) * 32, 64);
     add_modelopt("m.gate_up_proj", 1024, 64);
     write_checkpoint("{" SILU ",\"swiglu_limit\":10.0,\"num_attention_heads\":8,\"num_key_value_heads\":2}");
-    expect_problems(1, 1, "gemm:n=384,k=64 gemm:n=1024,k=64 dual:n=512,k=64,activation=silu_clamp");
-    expect_problems(8, 1, "gemm:n=96,k=64 gemm:n=128,k=64 dual:n=64,k=64,activation=silu_clamp");
+    expect_problems(1, 1, "gemm:n=384,k=64 gemm:n=1024,k=64");
+    expected_engine = NV4_ANY_ENGINE;
+    expect_problems(8, 1,
+                    "gemm:n=96,k=64 gemm:n=96,k=64,segments=32+32+32 gemm:n=128,k=64 "
+                    "dual:n=64,k=64,activation=silu_clamp");
 }
 
 Test(derive, global_layers_have_their_own_heads_and_no_values)

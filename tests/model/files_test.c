@@ -4,7 +4,10 @@
 #include <criterion/criterion.h>
 #include <limits.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
+#include <sys/resource.h>
+#include <unistd.h>
 
 #define WEIGHTS "model.safetensors"
 #define INDEX "model.safetensors.index.json"
@@ -119,6 +122,27 @@ Test(files, truncated_and_oversized_headers)
     memset(objects, '{', sizeof objects - 1);
     write_header(WEIGHTS, objects, strlen(objects));
     expect_refusal(1, 1, WEIGHTS, "the JSON is oversized");
+}
+
+Test(files, a_lack_of_memory_is_not_bad_json)
+{
+#ifdef __SANITIZE_ADDRESS__
+    cr_skip_test("ASan cannot run under a limit on addresses");
+#endif
+    FILE *index = fopen(path_of(INDEX), "w"), *sizes = fopen("/proc/self/statm", "r");
+    char pages[32];
+    cr_assert(index && sizes && fgets(pages, sizeof pages, sizes));
+    fputs("{\"weight_map\":{", index);
+    for (int i = 0; i < 300000; i++)
+        fprintf(index, "\"model.layers.0.mlp.experts.%d.gate_proj.weight\":\"" FIRST "\",", i);
+    fputs("}}", index);
+    rlim_t limit = (rlim_t)(strtol(pages, NULL, 10) * getpagesize() + ftell(index) + (8 << 20));
+    fclose(index);
+    fclose(sizes);
+    cr_assert_eq(setrlimit(RLIMIT_AS, &(struct rlimit){limit, limit}), 0);
+    nv4_model model;
+    nvfp4_status status = nv4_model_read(checkpoint_folder(), &(nv4_model_options){1, 1, 1, NV4_ANY_ENGINE}, &model);
+    cr_expect_eq(status, NVFP4_ERROR_OUT_OF_MEMORY, "%s", nvfp4_last_error());
 }
 
 Test(files, malformed_headers)

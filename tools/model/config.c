@@ -48,18 +48,20 @@ static const struct {
     {"swiglustep", NVFP4_ACTIVATION_SWIGLUSTEP},
 };
 
-/* The first of the keys that is not null. The sections that describe the language model come before the rest. */
+/* The first of the keys that is not null. A multimodal model's language section comes before the top level. */
 // NOLINTNEXTLINE(misc-no-recursion)
 static json_object *find(json_object *object, const char *const *keys, const char **found_key)
 {
-    static const char *const sections[] = {"thinker_config", "text_config", "llm_config", "language_config",
-                                           "decoder",        "moe",         "ffn_config", "attn_config"};
+    static const char *const before[] = {"thinker_config", "text_config", "llm_config", "language_config"};
+    static const char *const after[] = {"decoder", "moe", "ffn_config", "attn_config"};
     json_object *value = NULL;
-    for (int i = 0; object && !value && i < NV4_COUNT(sections); i++)
-        value = find(nv4_json_member(object, sections[i], json_type_object), keys, found_key);
-    for (; !value && *keys; keys++)
-        if (json_object_object_get_ex(object, *keys, &value) && value && found_key)
-            *found_key = *keys;
+    for (int i = 0; object && !value && i < NV4_COUNT(before); i++)
+        value = find(nv4_json_member(object, before[i], json_type_object), keys, found_key);
+    for (const char *const *key = keys; !value && *key; key++)
+        if (json_object_object_get_ex(object, *key, &value) && value && found_key)
+            *found_key = *key;
+    for (int i = 0; object && !value && i < NV4_COUNT(after); i++)
+        value = find(nv4_json_member(object, after[i], json_type_object), keys, found_key);
     return value;
 }
 

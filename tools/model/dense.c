@@ -141,7 +141,9 @@ static nvfp4_status add_mlp(nv4_deriver *self, const nv4_layer_group *group, boo
             nv4_start_mlp_problem(self, input.gated ? NV4_OP_DUAL : NV4_OP_GEMM, input, self->options->tp, &problem));
         if (engine == NV4_VLLM)
             nv4_align_to_second_half(&problem);
-        if (nv4_serves(self, engine))
+        /* A model that stores them fused applies the activation itself. */
+        bool is_planned = engine == NV4_VLLM || input.layer->role != NV4_ROLE_GATE_UP;
+        if (is_planned ? nv4_serves(self, engine) : self->options->engine == NV4_ANY_ENGINE)
             NV4_TRY(nv4_add_problem(self, &problem, input.layer, input.gated ? "gate and up" : "up and activation"));
     }
     return NVFP4_OK;

@@ -41,16 +41,16 @@ static size_t stem_length(const char *name)
 /* A module's tensors follow its name after a dot, and a bare parameter's after an underscore. */
 static const nv4_tensor *companion(const nv4_tensors *tensors, const nv4_layer *layer, const char *name)
 {
-    static const char *const joints[] = {".weight_", "_weight_", "_", "."};
-    bool is_bias = strcmp(name, "bias") == 0;
-    for (int i = is_bias ? 2 : 0; i < NV4_COUNT(joints) - !is_bias; i++) {
+    static const char *const before_scales[] = {".weight_", "_weight_", "_weight_weight_", "_", NULL};
+    static const char *const before_bias[] = {".", "_", NULL};
+    const nv4_tensor *found = NULL;
+    for (const char *const *joint = strcmp(name, "bias") == 0 ? before_bias : before_scales; *joint && !found;
+         joint++) {
         char suffix[32];
-        snprintf(suffix, sizeof suffix, "%s%s", joints[i], name);
-        const nv4_tensor *found = nv4_tensors_find(tensors, layer->name, suffix);
-        if (found)
-            return found;
+        snprintf(suffix, sizeof suffix, "%s%s", *joint, name);
+        found = nv4_tensors_find(tensors, layer->name, suffix);
     }
-    return NULL;
+    return found;
 }
 
 static const char *other_format(const nv4_tensor *values, const nv4_tensor *scales, bool has_global_scale)

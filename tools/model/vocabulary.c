@@ -126,6 +126,8 @@ static nvfp4_status check_config(const char *path, const char *outer, json_objec
     {
         char place[MAX_PLACE];
         snprintf(place, sizeof place, "%.250s%s%.100s", outer, *outer ? "." : "", entry.key);
+        if (nv4_is_one_of("refused_config_keys", entry.key) && !is_empty(entry.val))
+            return nv4_refuse_unknown(path, "%s", place);
         if (nv4_is_one_of("config_sections", entry.key))
             NV4_TRY(check_section(path, place, entry.val, "top"));
         else if (json_object_is_type(entry.val, json_type_object))
