@@ -2,8 +2,9 @@
 
 from collections import Counter
 
-import producer
+import real_model
 import torch
+import with_compressed_tensors as producer
 from torch import Tensor
 
 import nvfp4
@@ -32,7 +33,7 @@ def differences(weight: Tensor) -> Counter[str]:
 
 
 def main() -> None:
-    weights = [layer.weight.data for layer in producer.load().model.modules() if isinstance(layer, torch.nn.Linear)]
+    weights = [layer.weight.data for layer in real_model.load().model.modules() if isinstance(layer, torch.nn.Linear)]
     passed = True
     for dtype in (torch.float32, torch.bfloat16):
         total: Counter[str] = Counter()

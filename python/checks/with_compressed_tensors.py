@@ -1,4 +1,4 @@
-"""A real language model, quantised to NVFP4 by compressed-tensors. Nothing here uses libnvfp4."""
+"""Quantises and dequantises with compressed-tensors. Nothing here uses libnvfp4."""
 
 from pathlib import Path
 from typing import Any
@@ -10,14 +10,9 @@ from compressed_tensors.quantization import QuantizationConfig, apply_quantizati
 from compressed_tensors.quantization.lifecycle.forward import dequantize as scale_values
 from compressed_tensors.quantization.utils import calculate_qparams, generate_gparam
 from torch import Tensor
-from transformers import AutoModelForCausalLM
 
-MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 SCHEME = preset_name_to_scheme("NVFP4A16", ["Linear"])
-
-
-def load() -> Any:
-    return AutoModelForCausalLM.from_pretrained(MODEL, dtype=torch.bfloat16)
+PARTS = ("weight_packed", "weight_scale", "weight_global_scale")
 
 
 def calibrate(weight: Tensor) -> tuple[Tensor, Tensor]:
@@ -39,7 +34,7 @@ def dequantize(values: Tensor, scales: Tensor, global_scale: Tensor) -> Tensor:
     return result
 
 
-def save_quantized(model: Any, folder: Path) -> None:
+def save_quantized(model: Any, _ids: Tensor, folder: Path) -> None:
     apply_quantization_config(model, QuantizationConfig(config_groups={"group_0": SCHEME}, ignore=["lm_head"]))
     for module in model.modules():
         if hasattr(module, "weight_global_scale"):
