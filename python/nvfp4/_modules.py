@@ -6,13 +6,13 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ._functions import Activation, Scale, linear, moe, one_factor
+from ._functions import Scale, linear, one_factor
 from ._operands import require_dtype, require_fp4
 
 _BITS = {torch.float4_e2m1fn_x2: torch.uint8, torch.float8_e4m3fn: torch.uint8, torch.float32: torch.int32}
 
 
-class _Quantized(nn.Module):
+class Quantized(nn.Module):
     """Its buffers follow the module from device to device, but keep their dtypes through .half() or .to(dtype)."""
 
     def _hold(
@@ -31,14 +31,15 @@ class _Quantized(nn.Module):
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Any:
         def keeping_bits(tensor: Tensor) -> Tensor:
             if tensor.dtype in _BITS and any(tensor is buffer for buffer in self._buffers.values()):
-                return fn(tensor.view(_BITS[tensor.dtype])).view(tensor.dtype)
+                bits = tensor.view(_BITS[tensor.dtype])
+                return tensor if (moved := fn(bits)) is bits else moved.view(tensor.dtype)
             return fn(tensor)
 
         return super()._apply(keeping_bits, recurse)  # type: ignore[no-untyped-call]
 
 
-class Linear(_Quantized):
-    """`nvfp4.linear` as a layer, for inference. It holds the given tensors, uncopied, under the same names."""
+class Linear(Quantized):
+    """`nvfp4.linear` as a layer. It holds the given tensors, uncopied, under the same names."""
 
     weight: Tensor
     weight_scale: Tensor
@@ -55,7 +56,7 @@ class Linear(_Quantized):
         weight_global_scale: Scale | None = None,
         bias: Tensor | None = None,
     ) -> None:
-        super().__init__()
+        nn.Module.__init__(self)  # the loader's layers are nn.Linear too, and must not run its __init__
         if weight.dim() != 2:
             raise ValueError(f"weight has shape {list(weight.shape)}; it must be [N, K/2]")
         self.out_features, self.in_features = weight.shape[0], weight.shape[1] * 2
@@ -63,35 +64,15 @@ class Linear(_Quantized):
         self.register_parameter("bias", None if bias is None else nn.Parameter(bias.detach(), requires_grad=False))
 
     def forward(self, x: Tensor) -> Tensor:
+        held: dict[str, Any] = self._buffers  # as attributes, they would cost a microsecond each
         return linear(
             x.contiguous(),
-            self.weight,
-            self.weight_scale,
-            weight_scale_2=self.weight_scale_2,
-            weight_global_scale=self.weight_global_scale,
+            held["weight"],
+            held["weight_scale"],
+            weight_scale_2=held["weight_scale_2"],
+            weight_global_scale=held["weight_global_scale"],
             bias=self.bias,
         )
 
     def extra_repr(self) -> str:
         return f"in_features={self.in_features}, out_features={self.out_features}, bias={self.bias is not None}"
-
-
-class Experts(_Quantized):
-    """`nvfp4.moe`, called as transformers calls a block of experts."""
-
-    def __init__(
-        self, projections: dict[str, tuple[Tensor, Tensor, Tensor | None, Tensor | None]], activation: Activation
-    ) -> None:
-        super().__init__()
-        self.num_experts = len(projections["up"][0])
-        self.activation = activation
-        for name, tensors in projections.items():
-            self._hold(name, *tensors)
-
-    def forward(self, hidden_states: Tensor, top_k_index: Tensor, top_k_weights: Tensor) -> Tensor:
-        tensors: dict[str, Any] = {"gate": None, "gate_scale": None, **self._buffers}
-        ids, route_weights = top_k_index.int().contiguous(), top_k_weights.float().contiguous()
-        return moe(hidden_states.contiguous(), ids, route_weights, activation=self.activation, **tensors)
-
-    def extra_repr(self) -> str:
-        return f"num_experts={self.num_experts}, activation={self.activation}"
