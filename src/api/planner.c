@@ -285,7 +285,7 @@ static nvfp4_status measure_untuned(const planner *p, double budget_seconds)
     for (int i = 0; i < count; i++) {
         draft *d = untuned[i];
         nv4_tune_result result;
-        NV4_TRY(nv4_tune(p->jit, &d->problem, p->pin, budget_seconds / count, &result));
+        NV4_TRY(nv4_tune(p->jit, &d->problem, p->plan->problem.min_tokens, p->pin, budget_seconds / count, &result));
         d->source = MEASURED;
         d->choice = (nv4_choice){result.variant, result.us};
         nv4_recipe_prepare(&d->problem, &p->target, &result.variant, &d->recipe);

@@ -9,11 +9,13 @@
 #include <stdlib.h>
 #include <string.h>
 
+const char nv4_needless[] = "another variant does as well";
+
 typedef struct query {
     const nvfp4_problem *problem;
     const nv4_target *target;
     nv4_pin pin;
-    bool unproven;
+    bool unproven, needless;
 } query;
 
 /* ---- Stepping through a family's combinations, like an odometer ------------------------------ */
@@ -57,7 +59,8 @@ static bool walk_next(walk *at)
 
 static const char *broken_rule(const query *q, const nv4_variant *variant)
 {
-    return variant->family->check(q->problem, q->target, variant->knobs);
+    const char *rule = variant->family->check(q->problem, q->target, variant->knobs);
+    return rule == nv4_needless && q->needless ? NULL : rule;
 }
 
 /* Never NaN, which would break the ordering. */
@@ -224,11 +227,9 @@ static nvfp4_status explain(const query *q)
 
 typedef nvfp4_status (*visitor)(void *state, const nv4_candidate *candidate);
 
-/* In the order of the family table, then of each knob's values. Fails if there is none. */
-static nvfp4_status visit_legal(query *q, const char *pin, visitor visit, void *state)
+/* In the order of the family table, then of each knob's values. */
+static nvfp4_status visit_each(const query *q, visitor visit, void *state, bool *found)
 {
-    NV4_TRY(nv4_pin_parse(pin, &q->pin));
-    bool found = false;
     const nv4_family *family;
     for (int i = 0; (family = nv4_family_at(i)); i++) {
         walk at;
@@ -237,10 +238,22 @@ static nvfp4_status visit_legal(query *q, const char *pin, visitor visit, void *
         do {
             if (broken_rule(q, &at.variant))
                 continue;
-            found = true;
+            *found = true;
             NV4_TRY(visit(state, &(nv4_candidate){at.variant, estimate(q, &at.variant)}));
         } while (walk_next(&at));
     }
+    return NVFP4_OK;
+}
+
+/* Fails if there is none. */
+static nvfp4_status visit_legal(query *q, const char *pin, visitor visit, void *state)
+{
+    NV4_TRY(nv4_pin_parse(pin, &q->pin));
+    bool found = false;
+    NV4_TRY(visit_each(q, visit, state, &found));
+    q->needless = !found;
+    if (!found)
+        NV4_TRY(visit_each(q, visit, state, &found));
     return found ? NVFP4_OK : explain(q);
 }
 

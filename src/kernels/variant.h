@@ -4,6 +4,10 @@
 
 #include "kernels/family.h"
 
+/* A rule for a family's `check`: the variant works, but another has the same kernels or better. It is then
+ * listed only for a pin that leaves nothing else. */
+extern const char nv4_needless[];
+
 typedef struct nv4_candidate {
     nv4_variant variant;
     double estimate_us;

@@ -36,13 +36,16 @@ nv4_counts nv4_bucket_around(const nvfp4_problem *problem)
     return (nv4_counts){least, *edge ? *edge : NV4_MAX_TOKENS};
 }
 
-int nv4_judged_counts(nv4_counts served, int64_t counts[NV4_MAX_JUDGED_COUNTS])
+int nv4_judged_counts(const nvfp4_problem *problem, int64_t min_tokens, int64_t counts[NV4_MAX_JUDGED_COUNTS])
 {
+    int64_t most = problem->tokens, least = nv4_max(nv4_bucket_around(problem).least, min_tokens);
     int count = 0;
-    counts[count++] = served.most;
-    if (served.most - served.least >= 16)
-        counts[count++] = (served.least + served.most) / 2 + served.most / 64 + 3;
-    if (served.least < served.most)
-        counts[count++] = served.least;
+    counts[count++] = most;
+    if (problem->routing.grouping == NV4_BY_LIST)
+        return count;
+    if (most - least >= 4)
+        counts[count++] = (least + most) / 2 | 1;
+    if (least < most)
+        counts[count++] = least;
     return count;
 }

@@ -11,8 +11,9 @@ typedef struct nv4_counts {
 /* The counts between the two edges around the problem's tokens. Past the last edge, all larger ones. */
 nv4_counts nv4_bucket_around(const nvfp4_problem *problem);
 
-/* The counts that a variant is judged at, falling: the most, the least, and a ragged one between. */
+/* The counts that a variant is judged at, as the bucket of a range that starts at `min_tokens`. They fall:
+ * the problem's own, a ragged one, and the least that it serves. Returns how many. */
 enum { NV4_MAX_JUDGED_COUNTS = 3 };
-int nv4_judged_counts(nv4_counts served, int64_t counts[NV4_MAX_JUDGED_COUNTS]);
+int nv4_judged_counts(const nvfp4_problem *problem, int64_t min_tokens, int64_t counts[NV4_MAX_JUDGED_COUNTS]);
 
 #endif

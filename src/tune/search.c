@@ -1,6 +1,7 @@
 #include "tune/search.h"
 
 #include "jit/choice.h"
+#include "problem/buckets.h"
 #include "tune/explorer.h"
 #include "tune/trial.h"
 
@@ -246,7 +247,15 @@ static nvfp4_status screen_all(searcher *s)
 
 /* ---- The finals ------------------------------------------------------------------------------- */
 
-/* A second check, for a result that is right only some of the time. One recalled from history is built again. */
+/* A record also serves the counts below its own, whatever it was timed at. */
+static int64_t ragged_count(const nvfp4_problem *problem)
+{
+    int64_t counts[NV4_MAX_JUDGED_COUNTS];
+    return counts[nv4_judged_counts(problem, 1, counts) > 1];
+}
+
+/* A second check, for a result that is right only some of the time or at some counts. One recalled from
+ * history is built again. */
 static nvfp4_status confirm(searcher *s, int entry, bool *passed)
 {
     nv4_entrant *entrant = s->entrants[entry];
@@ -299,6 +308,10 @@ static nvfp4_status add_untuned(searcher *s, nv4_entrant **finalists, int *count
 
 static nvfp4_status hold_finals(searcher *s, nv4_entrant **finalists)
 {
+    const nvfp4_problem *problem = s->search->problem;
+    int64_t ragged = ragged_count(problem);
+    if (ragged < problem->tokens)
+        NV4_TRY(nv4_workload_set_tokens(s->workload, ragged));
     int count = 0;
     for (int pin = 0; pin < s->search->pin_count; pin++)
         NV4_TRY(add_finalists(s, pin, finalists, &count));
@@ -306,6 +319,8 @@ static nvfp4_status hold_finals(searcher *s, nv4_entrant **finalists)
         return NVFP4_OK;
     NV4_TRY(add_untuned(s, finalists, &count));
     NV4_TRY(check_not_stopped(s));
+    if (ragged < problem->tokens)
+        NV4_TRY(nv4_workload_set_tokens(s->workload, problem->tokens));
     NV4_TRY(nv4_entrants_time(finalists, count));
     for (int i = 0; i < count; i++) {
         finalists[i]->is_finalist = true;

@@ -23,6 +23,7 @@ typedef struct nv4_trial {
 
 typedef struct nv4_search {
     const nvfp4_problem *problem;
+    int64_t min_tokens;      /* of the range that it is a bucket of; 0 times it at its own count alone */
     const char *const *pins; /* each gets a search and a result of its own; a NULL pin takes every variant */
     int pin_count;
     double budget_seconds;    /* passed only to find a right variant for each pin, and to time it in full */

@@ -1,5 +1,7 @@
 #include "tune/trial.h"
 
+#include "problem/buckets.h"
+
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -63,6 +65,31 @@ static nvfp4_status run(void *user, int index)
     return nv4_program_run(entrant->program, &call, entrant->workload->rig->stream);
 }
 
+/* Offsets are drawn for one count, and cannot be cut short. */
+static int timed_counts(const nv4_search *search, int64_t counts[NV4_MAX_JUDGED_COUNTS])
+{
+    bool varies = search->min_tokens > 0 && search->problem->routing.grouping != NV4_BY_OFFSETS;
+    return nv4_judged_counts(search->problem, varies ? search->min_tokens : search->problem->tokens, counts);
+}
+
+static nvfp4_status run_counts_in_turn(void *user, int index)
+{
+    const nv4_entrant *entrant = user;
+    int64_t counts[NV4_MAX_JUDGED_COUNTS];
+    nv4_call call = nv4_workload_call(entrant->workload, index);
+    int count = timed_counts(entrant->search, counts);
+    call.tokens = counts[index % count];
+    return nv4_program_run(entrant->program, &call, entrant->workload->rig->stream);
+}
+
+static nv4_contender contender_for(nv4_entrant *entrant, int calls)
+{
+    int64_t counts[NV4_MAX_JUDGED_COUNTS];
+    return (nv4_contender){.run = run_counts_in_turn,
+                           .user = entrant,
+                           .calls = (int)nv4_round_up(calls, timed_counts(entrant->search, counts))};
+}
+
 bool nv4_entrant_check(nv4_entrant *entrant)
 {
     nv4_rig *rig = entrant->workload->rig;
@@ -81,8 +108,8 @@ bool nv4_entrant_check(nv4_entrant *entrant)
 bool nv4_entrant_screen(nv4_entrant *entrant, double expected_us)
 {
     const nv4_workload *workload = entrant->workload;
-    nv4_contender contender = {
-        .run = run, .user = entrant, .calls = nv4_screening_calls(workload->calls, workload->copies, expected_us)};
+    nv4_contender contender =
+        contender_for(entrant, nv4_screening_calls(workload->calls, workload->copies, expected_us));
     int calls = (SCREENING_REPLAYS + 1) * contender.calls;
     watch(entrant->search, &entrant->trial.candidate, calls * entrant->call_seconds);
     double start = nv4_seconds();
@@ -101,7 +128,7 @@ nvfp4_status nv4_entrants_time(nv4_entrant *const *entrants, int count)
     nv4_workload *workload = entrants[0]->workload;
     double seconds = 0;
     for (int i = 0; i < count; i++) {
-        contenders[i] = (nv4_contender){.run = run, .user = entrants[i], .calls = workload->calls};
+        contenders[i] = contender_for(entrants[i], workload->calls);
         seconds += (NV4_FULL_REPLAYS + 1) * workload->calls * entrants[i]->call_seconds;
     }
     watch(entrants[0]->search, NULL, seconds);

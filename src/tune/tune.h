@@ -15,10 +15,10 @@ typedef struct nv4_tune_result {
     int timed, wrong;  /* how many variants */
 } nv4_tune_result;
 
-/* Tunes one exact problem among the proven variants that agree with `pin`, which may be NULL. Only
- * with no pin is the winner stored. It does not look for a record first. A budget of 0 is the
- * default. The jit must have a device; the calling thread's CUDA context is left as it was. */
-nvfp4_status nv4_tune(struct nv4_jit *jit, const nvfp4_problem *problem, const char *pin, double budget_seconds,
-                      nv4_tune_result *result);
+/* Tunes one bucket of a range that starts at `min_tokens`, among the proven variants that agree with `pin`, which may
+ * be NULL. Only with no pin is the winner stored. It does not look for a record first. A budget of 0 is the default.
+ * The jit must have a device; the calling thread's CUDA context is left as it was. */
+nvfp4_status nv4_tune(struct nv4_jit *jit, const nvfp4_problem *problem, int64_t min_tokens, const char *pin,
+                      double budget_seconds, nv4_tune_result *result);
 
 #endif

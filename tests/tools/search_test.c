@@ -142,7 +142,7 @@ TestSuite(tune, .init = open_context, .fini = close_context, .timeout = 150);
 
 static nvfp4_status tune(const char *pin)
 {
-    return nv4_tune(nv4_context_jit(context), &problem, pin, 0.001, &result);
+    return nv4_tune(nv4_context_jit(context), &problem, 0, pin, 0.001, &result);
 }
 
 static const char *recorded_family(void)

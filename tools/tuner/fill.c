@@ -131,7 +131,10 @@ static nvfp4_status search_pins(filler *f, const nvfp4_problem *shape, pin_list 
     NV4_TRY(nv4_cache_check_writable(nv4_jit_cache(f->jit)));
     if (!f->rig)
         NV4_TRY(nv4_rig_create(f->jit, &f->rig));
+    nvfp4_problem range;
+    nv4_problems_get(&f->options->problems, f->at->problem, &range);
     nv4_search search = {.problem = shape,
+                         .min_tokens = range.min_tokens,
                          .pins = pins->texts,
                          .pin_count = pins->count,
                          .budget_seconds = f->settings->budget,

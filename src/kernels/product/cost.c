@@ -163,43 +163,52 @@ static double ends_us(const nv4_target *target, const nv4_tiling *tiling, const 
 }
 
 static double product_us(const nvfp4_problem *problem, const nv4_target *target, const nv4_tiling *tiling,
-                         const nv4_product *product)
+                         const nv4_product *product, const nv4_geometry *geometry)
 {
-    nv4_geometry geometry = nv4_geometry_of(product, tiling, target);
-    work all = work_of(problem, target, tiling, product, &geometry);
-    spread on_sm = spread_of(target, tiling, &geometry, &all);
+    work all = work_of(problem, target, tiling, product, geometry);
+    spread on_sm = spread_of(target, tiling, geometry, &all);
 
-    double step_us =
-        geometry.slices * compute_us(target, tiling, product, &geometry, on_sm.width,
-                                     on_sm.together * geometry.consumer_warps, problem->input_type == NVFP4_TYPE_BF16);
-    if (geometry.may_spill)
+    double step_us = geometry->slices * compute_us(target, tiling, product, geometry, on_sm.width,
+                                                   on_sm.together * geometry->consumer_warps,
+                                                   problem->input_type == NVFP4_TYPE_BF16);
+    if (geometry->may_spill)
         step_us *= SPILL_SLOWDOWN;
     double wait_us = (nv4_fit->latency / on_sm.together + step_us * nv4_fit->held_stage) / tiling->stages;
-    double paced_us = nv4_soft_max(step_us, copy_us(tiling, product, &geometry, &on_sm), nv4_fit->sharpness);
+    double paced_us = nv4_soft_max(step_us, copy_us(tiling, product, geometry, &on_sm), nv4_fit->sharpness);
     paced_us = nv4_soft_max(paced_us, wait_us, nv4_fit->sharpness);
     /* A partly idle GPU has power and bandwidth to spare. */
     double sm_us = on_sm.steps * paced_us * (1 - nv4_fit->idle_gain * on_sm.idle);
     double memory_us =
-        all.weight_bytes / target->bytes_per_us * (nv4_fit->memory + nv4_fit->short_rows / geometry.slices);
+        all.weight_bytes / target->bytes_per_us * (nv4_fit->memory + nv4_fit->short_rows / geometry->slices);
 
     double sum_kib = tiling->k_warps * tiling->tile * on_sm.width * 4 / 1024;
     double piece_us =
         (product->schedule == NV4_DENSE ? nv4_fit->piece : nv4_fit->routed_piece) + sum_kib * nv4_fit->store_kib;
     double busy_us =
         nv4_soft_max(sm_us + (on_sm.pieces - 1) * on_sm.waves * piece_us, memory_us, nv4_fit->memory_sharpness);
-    double fixed_us = ends_us(target, tiling, &geometry, &on_sm, step_us) + piece_us +
-                      reduce_us(tiling, &geometry, sum_kib, on_sm.pieces, on_sm.peers);
+    double fixed_us = ends_us(target, tiling, geometry, &on_sm, step_us) + piece_us +
+                      reduce_us(tiling, geometry, sum_kib, on_sm.pieces, on_sm.peers);
     double passes = problem->input_type == NVFP4_TYPE_FP4 ? nv4_fit->stage_fp4 : nv4_fit->stage_half;
     double staging_us = product->staged ? nv4_fit->stage + passes * all.input_bytes / target->bytes_per_us : 0;
     return staging_us + busy_us + fixed_us * (1 + nv4_fit->next_wave * (on_sm.waves - 1));
 }
 
+/* The mean over the counts that its bucket is judged at. */
 double nv4_pipeline_estimate_us(const nvfp4_problem *problem, const nv4_target *target, const nv4_tiling *tiling)
 {
     nv4_product products[NV4_MAX_PRODUCTS];
-    int count = nv4_products_of(problem, tiling, products);
+    int64_t counts[NV4_MAX_JUDGED_COUNTS];
+    int product_count = nv4_products_of(problem, tiling, products), count = nv4_judged_counts(problem, 1, counts);
     double us = products[0].schedule == NV4_SORTED ? nv4_fit->route : 0;
-    for (int i = 0; i < count; i++)
-        us += product_us(problem, target, tiling, &products[i]);
+    for (const nv4_product *planned = products; planned < products + product_count; planned++) {
+        nv4_geometry geometry = nv4_geometry_of(planned, tiling, target);
+        for (int i = 0; i < count; i++) {
+            nv4_product product = *planned;
+            int64_t *rows = product.schedule == NV4_SLOTS ? &product.batches : &product.max_tokens;
+            if (i > 0)
+                *rows = *rows / counts[0] * counts[i];
+            us += product_us(problem, target, tiling, &product, &geometry) / count;
+        }
+    }
     return us;
 }

@@ -1,9 +1,12 @@
 #include "kernels/product/division.h"
 
+#include <math.h>
+
 nv4_bands nv4_cut_into_bands(const nv4_geometry *geometry, int64_t tokens)
 {
     int64_t count = nv4_ceil_div(tokens, geometry->tokens);
-    int64_t width = nv4_round_up(nv4_ceil_div(tokens, count), geometry->width_step);
+    int64_t spare = geometry->tokens - nv4_ceil_div(tokens, count);
+    int64_t width = geometry->tokens - spare / geometry->width_step * geometry->width_step;
     return (nv4_bands){count, (int)nv4_max(width, geometry->narrowest)};
 }
 
@@ -36,90 +39,69 @@ nv4_division nv4_divide_ragged(const nv4_product *product, const nv4_tiling *til
 /* ---- Dense calls ------------------------------------------------------------------------------ */
 
 /* Every run call compares its few divisions, so it uses these rough costs and not the cost model. */
-static const double STORE_SLICES = 1.5;    /* storing a tile takes as long as multiplying this many slices */
-static const double EXCHANGE_SLICES = 1.1; /* and so does sending its sums, or fetching one peer's */
-static const double EXCHANGE_US = 1;
-static const double OUT_OF_STEP = 1.05; /* blocks at different places in K cannot share a read from L2 */
+static const double EXCHANGE_SLICES = 1.4; /* sending a tile's sums, or fetching one peer's, takes this many */
+/* Blocks at different places in K cannot share a read from L2, and a long K pushes their input out of it. */
+static const double OUT_OF_STEP_SLICES = 600, MOST_OUT_OF_STEP = 0.15;
 
-typedef struct contest {
-    const nv4_tiling *tiling;
-    const nv4_geometry *geometry;
-    int64_t steps, resident, at_once; /* at_once: the tiles that have SMs to themselves */
-    double exchange_cost;
-    double least_cost; /* all costs are in the units of nv4_step_cost */
-    nv4_division best;
-} contest;
+typedef struct sharing {
+    int64_t tiles, sharers;
+} sharing;
 
-static void consider(contest *c, nv4_division division, double cost)
+typedef struct wave {
+    int64_t steps, resident;
+    double blocks_per_sm, exchange_steps, out_of_step;
+} wave;
+
+/* In steps of a block that has its SM to itself. */
+static double sharing_cost(const wave *w, sharing s)
 {
-    if (c->best.blocks == 0 || cost < c->least_cost) {
-        c->best = division;
-        c->least_cost = cost;
+    bool in_step = s.sharers % s.tiles == 0;
+    double peers = fmax((double)s.sharers / (double)s.tiles - in_step, 1);
+    double together = ceil((double)s.sharers * w->blocks_per_sm / (double)w->resident);
+    double steps = (double)nv4_ceil_div(s.tiles * w->steps, s.sharers) * together;
+    return steps * (in_step ? 1 : 1 + w->out_of_step) + w->exchange_steps * (1 + peers);
+}
+
+/* Full waves keep whole tiles. The `left` ones stay whole too, or are shared by all blocks, or by the same
+ * number of blocks each, or along with one full wave, so that none has many peers. */
+static sharing share_last_wave(const wave *w, int64_t left, bool follows_full_wave)
+{
+    int64_t most = nv4_min(w->resident, INT32_MAX / ((left + w->resident) * w->steps));
+    int64_t each = nv4_min(nv4_min(w->steps, NV4_MAX_BLOCKS_PER_TILE), most / left);
+    const sharing choices[] = {
+        {left, nv4_min(most, left * nv4_min(w->steps, NV4_MAX_BLOCKS_PER_TILE))},
+        {left, left * each},
+        {left, left * nv4_min(each, lround(sqrt((double)w->steps / w->exchange_steps)))},
+        {follows_full_wave ? left + w->resident : 0, most},
+    };
+    sharing best = {0, 1};
+    double least = (double)w->steps * ceil((double)left * w->blocks_per_sm / (double)w->resident);
+    for (const sharing *s = choices; s < choices + NV4_COUNT(choices); s++) {
+        if (s->tiles == 0 || s->sharers <= left)
+            continue;
+        double cost = sharing_cost(w, *s) - (s->tiles > left ? (double)w->steps * w->blocks_per_sm : 0);
+        if (cost < least) {
+            best = *s;
+            least = cost;
+        }
     }
-}
-
-static double tile_cost(const contest *c, int width)
-{
-    double steps = (double)c->steps / c->geometry->cluster + STORE_SLICES / c->geometry->slices;
-    return steps * nv4_step_cost(c->geometry, width);
-}
-
-static void consider_whole(contest *c, nv4_bands bands, int64_t tiles)
-{
-    int cluster = c->geometry->cluster;
-    int64_t blocks = cluster > 1 ? tiles * cluster : nv4_min(tiles, c->resident);
-    consider(c, (nv4_division){.blocks = blocks, .whole_tiles = tiles, .sharers = 1, .bands = bands},
-             (double)nv4_ceil_div(tiles, c->at_once) * tile_cost(c, bands.width));
-}
-
-/* Full waves keep whole tiles, since blocks that move through K together share their operands in L2. */
-static void consider_shared(contest *c, nv4_bands bands, int64_t tiles, int64_t shared, int64_t sharers)
-{
-    int64_t line = shared * c->steps, whole = tiles - shared;
-    sharers = nv4_min(nv4_min(sharers, INT32_MAX / line), nv4_min(line, shared * NV4_MAX_BLOCKS_PER_TILE));
-    bool in_step = sharers % shared == 0;
-    double peers = (double)sharers / (double)shared - in_step;
-    double steps = (double)(nv4_ceil_div(line, sharers) * nv4_ceil_div(sharers, c->at_once));
-    steps = steps * (in_step ? 1 : OUT_OF_STEP) +
-            (STORE_SLICES + EXCHANGE_SLICES * c->tiling->k_warps * (1 + peers)) / c->geometry->slices;
-    double cost = (double)whole / (double)c->at_once * tile_cost(c, bands.width) +
-                  steps * nv4_step_cost(c->geometry, bands.width) + c->exchange_cost;
-    consider(c, (nv4_division){whole ? c->resident : sharers, whole, line, .sharers = sharers, .bands = bands}, cost);
-}
-
-static void consider_bands(contest *c, nv4_bands bands, int64_t tiles)
-{
-    consider_whole(c, bands, tiles);
-    int64_t left = tiles % c->resident;
-    if (c->tiling->split != NV4_SPLIT_STREAM_K || left == 0)
-        return;
-    consider_shared(c, bands, tiles, left, c->resident);
-    if (2 * left <= c->resident)
-        consider_shared(c, bands, tiles, left, c->resident / left * left);
+    return best;
 }
 
 nv4_division nv4_divide_dense(const nv4_product *product, const nv4_tiling *tiling, const nv4_geometry *geometry,
                               const nv4_target *target, int64_t tokens, int64_t batches)
 {
-    double unit_us = 2.0 * 8 * NV4_SLICE * geometry->slices * tiling->tile / target->flops_per_us_per_sm;
-    int per_sm = geometry->blocks_per_sm;
-    contest c = {
-        .tiling = tiling,
-        .geometry = geometry,
-        .steps = nv4_steps(geometry, product->k),
-        .resident = nv4_resident_blocks(geometry, target),
-        .at_once = nv4_max(nv4_resident_clusters(target, geometry->cluster * geometry->team, per_sm) / per_sm, 1),
-        .exchange_cost = EXCHANGE_US / unit_us,
-    };
-    int64_t row_tiles = batches * nv4_ceil_div(product->rows, geometry->team_rows);
-    nv4_bands fewest = nv4_cut_into_bands(geometry, tokens);
-    consider_bands(&c, fewest, fewest.count * row_tiles);
-    bool may_add_bands = tiling->wgmma && product->served.most > geometry->tokens;
-    for (int width = fewest.width - geometry->width_step; may_add_bands && width >= geometry->narrowest;
-         width -= geometry->width_step) {
-        int64_t count = nv4_ceil_div(tokens, width);
-        if (width == geometry->narrowest || count * (width - geometry->width_step) < tokens)
-            consider_bands(&c, (nv4_bands){count, width}, count * row_tiles);
+    nv4_bands bands = nv4_cut_into_bands(geometry, tokens);
+    int64_t tiles = batches * bands.count * nv4_ceil_div(product->rows, geometry->team_rows);
+    int64_t resident = nv4_resident_blocks(geometry, target), steps = nv4_steps(geometry, product->k);
+    sharing shared = {0, 1};
+    if (tiling->split == NV4_SPLIT_STREAM_K && tiles % resident != 0) {
+        wave w = {steps, resident, geometry->blocks_per_sm, EXCHANGE_SLICES / tiling->depth,
+                  fmin((double)(steps * geometry->slices) / OUT_OF_STEP_SLICES, MOST_OUT_OF_STEP)};
+        shared = share_last_wave(&w, tiles % resident, tiles > resident);
     }
-    return c.best;
+    int64_t whole = tiles - shared.tiles;
+    int64_t blocks =
+        geometry->cluster > 1 ? tiles * geometry->cluster : nv4_max(nv4_min(whole, resident), shared.sharers);
+    return (nv4_division){blocks, whole, shared.tiles * steps, .sharers = shared.sharers, .bands = bands};
 }

@@ -25,7 +25,7 @@ int64_t nv4_group_length(const nv4_tiling *tiling, const nv4_geometry *geometry,
                          nv4_bands bands);
 int64_t nv4_resident_blocks(const nv4_geometry *geometry, const nv4_target *target);
 
-/* Picks the width of the bands, and whether to share tiles, that end the call soonest. */
+/* With stream-K, it shares the tiles of the last wave in whichever way ends the call soonest. */
 nv4_division nv4_divide_dense(const nv4_product *product, const nv4_tiling *tiling, const nv4_geometry *geometry,
                               const nv4_target *target, int64_t tokens, int64_t batches);
 nv4_division nv4_divide_ragged(const nv4_product *product, const nv4_tiling *tiling, const nv4_geometry *geometry,

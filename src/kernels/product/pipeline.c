@@ -1,6 +1,7 @@
 #include "kernels/product/pipeline.h"
 
 #include "kernels/product/launches.h"
+#include "kernels/variant.h"
 
 _Static_assert(sizeof(nv4_pipeline) <= sizeof((nv4_recipe *)0)->state, "a pipeline must fit in a recipe");
 
@@ -13,12 +14,11 @@ const char *nv4_pipeline_takes(const nvfp4_problem *problem, const nv4_target *t
 const char *nv4_pipeline_check(const nvfp4_problem *problem, const nv4_target *target, const nv4_tiling *tiling,
                                const nv4_knob *token_knob)
 {
-    /* Not just any smaller value: pins and records name 192 for counts that 160 holds. */
-    int64_t likely = nv4_likely_tokens(problem);
-    for (int i = 0; 4 * token_knob->values[i] <= 3 * tiling->tokens; i++)
-        if (token_knob->values[i] >= likely)
-            return "a smaller value of tokens already holds all of a group's tokens";
-    return nv4_tiling_check(problem, target, tiling);
+    const char *rule = nv4_tiling_check(problem, target, tiling);
+    int smaller = 0;
+    for (int i = 0; token_knob->values[i] < tiling->tokens; i++)
+        smaller = token_knob->values[i];
+    return !rule && smaller && nv4_does_as_well(problem, smaller, tiling->tokens) ? nv4_needless : rule;
 }
 
 /* 16-bit rows, each padded to whole stages. */

@@ -11,6 +11,7 @@ enum { COMBINE_THREADS = 128, COMBINE_COLUMNS = 4 };
     F(void *, slot_rows)            \
     F(void *, row_tokens)           \
     F(void *, row_weights)          \
+    F(uint32_t, run_length)         \
     F(uint32_t, slot_count)
 NV4_PARAMS(route_params, ROUTE_FIELDS)
 
@@ -34,13 +35,28 @@ void nv4_set_band_values(const nv4_tiling *tiling, const nv4_geometry *geometry,
     nv4_set_number(values, "table_entries_at", NV4_TABLE_ENTRIES_AT);
 }
 
+static int64_t count_bytes_of(const nvfp4_problem *problem)
+{
+    return problem->experts * (int64_t)sizeof(uint32_t);
+}
+
+static int64_t sort_warps_of(const nvfp4_problem *problem)
+{
+    return nv4_min(nv4_ceil_div(problem->tokens * problem->topk, NV4_WARP),
+                   nv4_min(MAX_ROUTE_THREADS / NV4_WARP, MAX_COUNT_BYTES / count_bytes_of(problem)));
+}
+
+/* Whether one block would take more than one turn through its slots. */
+static bool has_blocks(const nvfp4_problem *problem)
+{
+    return problem->tokens * problem->topk > sort_warps_of(problem) * NV4_WARP;
+}
+
 void nv4_add_route(nv4_recipe *recipe)
 {
     const nvfp4_problem *problem = &recipe->problem;
     const nv4_pipeline *pipeline = nv4_pipeline_of(recipe);
-    int64_t count_bytes = problem->experts * (int64_t)sizeof(uint32_t);
-    int64_t sort_warps = nv4_min(nv4_ceil_div(problem->tokens * problem->topk, NV4_WARP),
-                                 nv4_min(MAX_ROUTE_THREADS / NV4_WARP, MAX_COUNT_BYTES / count_bytes));
+    int64_t count_bytes = count_bytes_of(problem), sort_warps = sort_warps_of(problem);
 
     nv4_kernel_spec *kernel = nv4_add_kernel(recipe, "nvfp4_route", "route.ptx");
     int64_t warps = nv4_max(sort_warps, nv4_ceil_div(problem->experts, NV4_WARP));
@@ -51,6 +67,7 @@ void nv4_add_route(nv4_recipe *recipe)
     nv4_set_band_values(&pipeline->tiling, &pipeline->phases[0].geometry, values);
     nv4_set_number(values, "topk", problem->topk);
     nv4_set_number(values, "sort_warps", sort_warps);
+    nv4_set_number(values, "has_blocks", has_blocks(problem));
     nv4_set_number(values, "sorts_weights", problem->steps->applies_route_weights);
 
     route_params *ready = route_params_of(kernel);
@@ -67,7 +84,13 @@ nvfp4_status nv4_launch_route(const nv4_recipe *recipe, const nv4_call *call, co
     route_params params;
     nv4_fill_params(recipe->kernels, call, &params);
     params.slot_count = (uint32_t)nv4_phase_tokens(&recipe->problem, nv4_pipeline_of(recipe)->phases, call->tokens);
-    return nv4_launch_filled(recipe, 0, &params, launcher, 1, 1);
+    int64_t turn = sort_warps_of(&recipe->problem) * NV4_WARP, blocks = 1;
+    if (turn > 0) {
+        int64_t turns = nv4_ceil_div(params.slot_count, turn * recipe->target.sm_count);
+        blocks = nv4_ceil_div(params.slot_count, turn * turns);
+        params.run_length = (uint32_t)turns * NV4_WARP;
+    }
+    return nv4_launch_filled(recipe, 0, &params, launcher, blocks, 1);
 }
 
 void nv4_add_combine(nv4_recipe *recipe, const nv4_step *step)

@@ -23,6 +23,9 @@ enum {
     MMA_BLOCK_REGISTERS = 20,
     LINE_REGISTERS = 8, /* to walk a line of groups or shared tiles */
     OFF_HOPPER_REGISTERS = 24,
+    FRAGMENT_REGISTERS = 8, /* of a row block, in flight where a loop that does not drain jumps back */
+    PRODUCER_LEAST_REGISTERS = 40,
+    COURIER_REGISTERS = 56,
     PRODUCER_PEAK_REGISTERS = 64,
     REGISTER_STEP = 8,
 };
@@ -45,6 +48,23 @@ int64_t nv4_likely_tokens(const nvfp4_problem *problem)
         return problem->tokens;
     int64_t mean = nv4_ceil_div(problem->tokens * nv4_max(problem->topk, 1), nv4_id_count(problem));
     return nv4_min(problem->tokens, 4 * mean + 8); /* routers are uneven, the more so with few tokens */
+}
+
+bool nv4_does_as_well(const nvfp4_problem *problem, int smaller, int larger)
+{
+    if (problem->routing.grouping != NV4_BY_BATCH)
+        return smaller >= nv4_likely_tokens(problem);
+    int64_t most = nv4_bucket_around(problem).most;
+    return nv4_ceil_div(most, smaller) == nv4_ceil_div(most, larger);
+}
+
+static bool has_lines(const nvfp4_problem *problem, const nv4_matrix *output)
+{
+    int64_t row_bits = output->columns;
+    for (int i = 0; i < problem->group_count; i++)
+        row_bits |= problem->groups[i].rows;
+    int alignment = nv4_row_alignment(output->values.alignment, output->values.strides);
+    return output->format->bits == 16 && nv4_alignment_after(alignment, row_bits * NV4_HALF_BYTES) >= 16;
 }
 
 int nv4_products_of(const nvfp4_problem *problem, const nv4_tiling *tiling, nv4_product products[NV4_MAX_PRODUCTS])
@@ -75,6 +95,7 @@ int nv4_products_of(const nvfp4_problem *problem, const nv4_tiling *tiling, nv4_
         product->rows = step->weights.rows;
         product->k = step->weights.columns;
         product->gated = nv4_has(&step->gate);
+        product->has_lines = has_lines(problem, &step->output);
         product->gathers = problem->routing.grouping == NV4_BY_IDS && step->input.place == NV4_IN_CALL;
         product->staged = product->gathers ? tiling->wgmma : tiling->staged; /* TMA cannot gather */
         product->fp4_input = nv4_has_fp4_input(step) && !product->staged;
@@ -96,22 +117,23 @@ static void choose_ragged_widths(const nv4_tiling *tiling, nv4_geometry *geometr
     geometry->narrowest = tiling->wgmma && tokens >= 64 ? 32 : geometry->width_step;
 }
 
-/* Only the widths that the counts of the problem's bucket can use. */
+/* Only the widths that the counts of the problem's bucket can use. The time to assemble a kernel grows
+ * with the sum of its widths. */
 static void choose_dense_widths(const nv4_product *product, const nv4_tiling *tiling, nv4_geometry *geometry)
 {
+    enum { MOST_LOOPS = 4, MOST_WIDTH_SUM = 768 };
     nv4_counts served = product->served;
     int64_t bands = nv4_ceil_div(served.most, tiling->tokens);
-    int64_t widest = nv4_ceil_div(served.most, bands);
-    int64_t narrowest = served.least;
-    if (bands > 1) {
-        /* With wgmma, more bands than a call needs may fill its last wave. */
-        int64_t full_bands = tiling->wgmma ? 1 : nv4_max(served.least / widest, 1);
-        narrowest = widest * full_bands / (full_bands + 1) + 1;
-    }
-    int step = widest - narrowest < 32 ? 8 : 16;
-    geometry->width_step = step;
-    geometry->tokens = (int)nv4_round_up(widest, step);
-    geometry->narrowest = (int)nv4_round_up(narrowest, step);
+    int widest = (int)nv4_round_up(nv4_ceil_div(served.most, bands), TOKEN_BLOCK);
+    int64_t least = nv4_ceil_div(served.least, nv4_ceil_div(served.least, widest));
+    int64_t next_bands = nv4_ceil_div(served.least, widest) + 1;
+    if (next_bands <= bands)
+        least = nv4_min(least, widest * (next_bands - 1) / next_bands + 1);
+    int blocks = (widest - (int)least) / TOKEN_BLOCK + 1;
+    int step = (int)nv4_ceil_div(blocks, nv4_min(MOST_LOOPS, MOST_WIDTH_SUM / widest));
+    geometry->tokens = widest;
+    geometry->width_step = step * TOKEN_BLOCK;
+    geometry->narrowest = widest - (blocks - 1) / step * geometry->width_step;
 }
 
 static void choose_widths(const nv4_product *product, const nv4_tiling *tiling, nv4_geometry *geometry)
@@ -165,6 +187,16 @@ static int register_limit(int warps)
     return (int)nv4_min(per_thread / REGISTER_STEP * REGISTER_STEP, NV4_MAX_THREAD_REGISTERS);
 }
 
+/* The producers' warpgroup hands over what it can spare. Returns what a consumer then has. */
+static int move_registers(nv4_geometry *geometry, int each)
+{
+    int groups = geometry->consumer_warps / WARPGROUP_WARPS, all = each * (groups + 1);
+    int kept = groups * geometry->registers + COURIER_REGISTERS <= all ? COURIER_REGISTERS : PRODUCER_LEAST_REGISTERS;
+    int given = (int)nv4_min((all - kept) / groups, NV4_MAX_THREAD_REGISTERS) / REGISTER_STEP * REGISTER_STEP;
+    geometry->producer_registers = (int)nv4_min(all - groups * given, PRODUCER_PEAK_REGISTERS);
+    return geometry->consumer_registers = given;
+}
+
 static void count_registers(const nv4_product *product, const nv4_tiling *tiling, const nv4_target *target,
                             nv4_geometry *geometry)
 {
@@ -183,13 +215,8 @@ static void count_registers(const nv4_product *product, const nv4_tiling *tiling
 
     int warps = geometry->threads / NV4_WARP;
     int available = register_limit(warps);
-    if (geometry->registers >= available && tiling->wgmma) {
-        /* The producers' warpgroup hands over what it can spare. */
-        int groups = geometry->consumer_warps / WARPGROUP_WARPS;
-        available =
-            (int)nv4_min((available * (groups + 1) - NV4_PRODUCER_REGISTERS) / groups, NV4_MAX_THREAD_REGISTERS);
-        geometry->consumer_registers = available = available / REGISTER_STEP * REGISTER_STEP;
-    }
+    if (geometry->registers >= available && tiling->wgmma)
+        available = move_registers(geometry, available);
     if (geometry->registers > available || geometry->shared_bytes > target->block_shared)
         return;
     geometry->may_spill = tiling->k_warps * tiling->row_blocks >= 32 ||
@@ -199,7 +226,27 @@ static void count_registers(const nv4_product *product, const nv4_tiling *tiling
                     most * geometry->threads <= target->sm_threads &&
                     nv4_max(geometry->registers, PRODUCER_PEAK_REGISTERS) <= register_limit(most * warps);
     geometry->blocks_per_sm = more_fit ? most : 1;
-    geometry->drains = geometry->narrowest < geometry->tokens;
+    if (more_fit)
+        available = register_limit(most * warps);
+    int more_loops = (geometry->tokens - geometry->narrowest) / geometry->width_step;
+    geometry->drains = more_loops > 0 &&
+                       (nv4_is_ragged(product) ||
+                        geometry->registers + (more_loops + 1) * FRAGMENT_REGISTERS * tiling->row_blocks > available);
+}
+
+static void appoint_courier(const nv4_product *product, const nv4_tiling *tiling, nv4_geometry *geometry)
+{
+    enum { PADDING_BYTES = 16, FEWEST_TOKENS = 64 };
+    bool has_registers = !geometry->consumer_registers || geometry->producer_registers >= COURIER_REGISTERS;
+    if (!tiling->wgmma || tiling->k_warps * geometry->cluster > 1 || !product->has_lines || !has_registers ||
+        geometry->tokens < FEWEST_TOKENS)
+        return;
+    int pitch = geometry->tile_rows * NV4_HALF_BYTES + PADDING_BYTES;
+    int stages = (int)nv4_ceil_div(geometry->tokens / TOKEN_BLOCK, geometry->stage_bytes / (TOKEN_BLOCK * pitch));
+    if (stages > tiling->stages - 2)
+        return;
+    geometry->courier_stages = stages;
+    geometry->courier_pitch = pitch;
 }
 
 nv4_geometry nv4_geometry_of(const nv4_product *product, const nv4_tiling *tiling, const nv4_target *target)
@@ -217,6 +264,7 @@ nv4_geometry nv4_geometry_of(const nv4_product *product, const nv4_tiling *tilin
     choose_widths(product, tiling, &geometry);
     lay_out_shared(product, tiling, &geometry);
     count_registers(product, tiling, target, &geometry);
+    appoint_courier(product, tiling, &geometry);
     return geometry;
 }
 

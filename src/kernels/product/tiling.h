@@ -8,7 +8,6 @@
 enum {
     NV4_SLICE = 128, /* elements along K */
     NV4_PRODUCER_WARPS = 4,
-    NV4_PRODUCER_REGISTERS = 40,
     NV4_SPLIT_STREAM_K = 0,
     /* A tile's finisher reads its peers' sums one after another, so they must be few. */
     NV4_MAX_BLOCKS_PER_TILE = 8,
@@ -46,6 +45,7 @@ typedef struct nv4_product {
     nv4_counts served;  /* dense: the counts that it is cut for. It runs smaller ones too */
     int64_t batches;
     bool gated, staged;
+    bool has_lines; /* its output has 16 bits, in rows that can be stored 16 bytes at a time */
     bool gathers;   /* its rows are slots, and its input's are tokens */
     bool fp4_input; /* as the main kernel finds it */
 } nv4_product;
@@ -68,8 +68,10 @@ struct nv4_geometry {
     int reduce_at, barriers_at, shared_bytes;
     int registers;          /* that a consumer needs */
     int consumer_registers; /* 0, or what setmaxnreg gives it */
-    bool may_spill;         /* it fits narrowly, or adds up very many warps' sums at once */
-    int blocks_per_sm;      /* 0: it does not fit */
+    int producer_registers;
+    int courier_stages, courier_pitch; /* see templates/product/courier.ptx; no stages if it is not used */
+    bool may_spill;                    /* it fits narrowly, or adds up very many warps' sums at once */
+    int blocks_per_sm;                 /* 0: it does not fit */
 };
 
 enum { NV4_MAX_PRODUCTS = 2 };
@@ -77,6 +79,8 @@ int nv4_products_of(const nvfp4_problem *problem, const nv4_tiling *tiling, nv4_
 
 /* The most tokens that a group is likely to have, which is what a token tile should be chosen for. */
 int64_t nv4_likely_tokens(const nvfp4_problem *problem);
+/* Whether the smaller value of the knob `tokens` cuts as few bands as the larger. */
+bool nv4_does_as_well(const nvfp4_problem *problem, int smaller, int larger);
 
 nv4_geometry nv4_geometry_of(const nv4_product *product, const nv4_tiling *tiling, const nv4_target *target);
 const char *nv4_tiling_check(const nvfp4_problem *problem, const nv4_target *target, const nv4_tiling *tiling);

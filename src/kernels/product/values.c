@@ -79,7 +79,9 @@ static void set_tiling_values(const nv4_tiling *tiling, const nv4_geometry *geom
 /* What only product.ptx itself takes, of the kernels that share its parts. */
 static void set_role_values(const nv4_phase *phase, nv4_values *values)
 {
-    nv4_set_number(values, "producer_registers", NV4_PRODUCER_REGISTERS);
+    nv4_set_number(values, "producer_registers", phase->geometry.producer_registers);
+    nv4_set_number(values, "courier_stages", phase->geometry.courier_stages);
+    nv4_set_number(values, "courier_pitch", phase->geometry.courier_pitch);
     nv4_set_number(values, "drains", phase->geometry.drains);
     /* A later kernel starts only once the one before it has waited for the table. */
     nv4_set_number(values, "follows_route", phase->product.schedule == NV4_SORTED && phase->kernel == 1);
