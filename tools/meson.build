@@ -27,4 +27,5 @@ bench_tool = executable('nvfp4-bench',
   install: true)
 
 # For maintainers, so not installed.
-fit_tool = executable('nvfp4-fit', 'fit/main.c', 'fit/trials.c', dependencies: internal_dep)
+fit_tool = executable('nvfp4-fit', 'fit/main.c', 'fit/trials.c', dependencies: [internal_dep, json_dep])
+survey_tool = executable('nvfp4-survey', 'fit/draw.c', 'fit/survey.c', dependencies: cli_dep)

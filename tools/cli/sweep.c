@@ -6,6 +6,7 @@
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 enum { MAX_TOKENS = 8192 };
 
@@ -128,6 +129,15 @@ nvfp4_status nv4_sweep_add(nv4_problems *problems, int64_t seed)
         }
     }
     return NVFP4_OK;
+}
+
+bool nv4_sweep_holds(const char *problem)
+{
+    for (int kind = 0; kind < NV4_COUNT(kinds); kind++)
+        for (int i = 0; i < kinds[kind].count; i++)
+            if (strstr(problem, kinds[kind].sizes[i]))
+                return true;
+    return false;
 }
 
 static int compare_counts(const void *left, const void *right)

@@ -11,6 +11,9 @@ enum { NV4_SWEEP_COUNTS = 18, NV4_SWEEP_DEFAULT_SEED = 1 };
 /* Adds the layers that the seed draws, each as one range of tokens. */
 nvfp4_status nv4_sweep_add(nv4_problems *problems, int64_t seed);
 
+/* Whether any seed could draw a layer with the sizes in this text. */
+bool nv4_sweep_holds(const char *problem);
+
 /* The counts at which the seed runs one of those layers, in rising order. */
 void nv4_sweep_counts(const char *layer, int64_t seed, int64_t tokens[NV4_SWEEP_COUNTS]);
 

@@ -1,6 +1,7 @@
 #include "trials.h"
 
 #include <errno.h>
+#include <json.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -8,13 +9,6 @@
 static nvfp4_status out_of_memory(void)
 {
     return nv4_fail(NVFP4_ERROR_OUT_OF_MEMORY, "out of memory for the trials");
-}
-
-/* The tuner writes these lines itself, and nothing in the three values that we need is escaped. */
-static char *value_of(char *line, const char *quoted_key)
-{
-    char *key = strstr(line, quoted_key);
-    return key ? key + strlen(quoted_key) + strspn(key + strlen(quoted_key), ": \"") : NULL;
 }
 
 static nvfp4_status find_problem(trial_set *set, const char *text, timed_problem **found)
@@ -33,15 +27,25 @@ static nvfp4_status find_problem(trial_set *set, const char *text, timed_problem
     return (*found)->text ? nv4_problem_parse(text, &(*found)->problem) : out_of_memory();
 }
 
-static nvfp4_status add_line(trial_set *set, const nv4_target *target, char *line)
+/* The survey says how many clusters its card held. */
+static void read_clusters(const json_object *counts, nv4_target *target)
 {
-    char *text = value_of(line, "\"problem\""), *pin = value_of(line, "\"variant\""), *us = value_of(line, "\"us\"");
+    size_t length = json_object_is_type(counts, json_type_array) ? json_object_array_length(counts) : 0;
+    for (size_t i = 0; i < length && i < (size_t)NV4_MAX_BLOCKS_PER_SM * NV4_MAX_CLUSTER; i++)
+        target->resident_clusters[i / NV4_MAX_CLUSTER][i % NV4_MAX_CLUSTER + 1] =
+            (short)json_object_get_int(json_object_array_get_idx(counts, i));
+}
+
+static nvfp4_status add_trial(trial_set *set, nv4_target *target, const json_object *json, const char *line)
+{
+    const char *text = json_object_get_string(json_object_object_get(json, "problem"));
+    const char *pin = json_object_get_string(json_object_object_get(json, "variant"));
     if (!text || !pin)
         return nv4_fail(NVFP4_ERROR_INVALID_ARGUMENT, "this is not a line from nvfp4-tune --trials: %.60s", line);
-    timed_variant timed = {.us = us ? strtod(us, NULL) : 0};
+    timed_variant timed = {.us = json_object_get_double(json_object_object_get(json, "us"))};
     if (timed.us <= 0)
         return NVFP4_OK;
-    text[strcspn(text, "\"")] = pin[strcspn(pin, "\"")] = '\0';
+    read_clusters(json_object_object_get(json, "resident_clusters"), target);
     timed_problem *problem = NULL;
     NV4_TRY(find_problem(set, text, &problem));
     if (nv4_variant_choose(&problem->problem, target, pin, &timed.variant) != NVFP4_OK)
@@ -63,7 +67,7 @@ static nvfp4_status add_line(trial_set *set, const nv4_target *target, char *lin
     return NVFP4_OK;
 }
 
-nvfp4_status read_trials(const char *path, const nv4_target *target, trial_set *set)
+nvfp4_status read_trials(const char *path, nv4_target *target, trial_set *set)
 {
     FILE *file = fopen(path, "r");
     if (!file)
@@ -71,8 +75,11 @@ nvfp4_status read_trials(const char *path, const nv4_target *target, trial_set *
     char *line = NULL;
     size_t capacity = 0;
     nvfp4_status status = NVFP4_OK;
-    while (status == NVFP4_OK && getline(&line, &capacity, file) > 0)
-        status = add_line(set, target, line);
+    while (status == NVFP4_OK && getline(&line, &capacity, file) > 0) {
+        json_object *json = json_tokener_parse(line);
+        status = add_trial(set, target, json, line);
+        json_object_put(json);
+    }
     free(line);
     fclose(file);
     if (status == NVFP4_OK && set->variant_count == 0)

@@ -1,4 +1,4 @@
-/* The timed variants in a file from `nvfp4-tune --trials`. */
+/* The timed variants in a file from nvfp4-survey, or from `nvfp4-tune --trials`. */
 #ifndef NV4_FIT_TRIALS_H
 #define NV4_FIT_TRIALS_H
 
@@ -22,8 +22,8 @@ typedef struct trial_set {
     int problem_count, variant_count;
 } trial_set;
 
-/* Leaves out rejected variants, and those that are no longer legal. */
-nvfp4_status read_trials(const char *path, const nv4_target *target, trial_set *set);
+/* Leaves out rejected variants, and those that are no longer legal. Gives the target the card's clusters. */
+nvfp4_status read_trials(const char *path, nv4_target *target, trial_set *set);
 void free_trials(trial_set *set);
 
 #endif

@@ -1,0 +1,74 @@
+#include "fit/draw.h"
+
+#include "base/arith.h"
+#include "cli/sweep.h"
+
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+enum { TEXT_CAPACITY = 256 };
+
+static bool happens(draw_state state, double chance)
+{
+    return erand48(state) < chance;
+}
+
+/* Evenly on a logarithmic scale. */
+static int size_between(draw_state state, int least, int most, int multiple)
+{
+    return (int)nv4_round_up(lround(least * pow((double)most / least, erand48(state))), multiple);
+}
+
+static int side(draw_state state, int least, int most)
+{
+    return size_between(state, least, most, happens(state, 0.04) ? 32 : happens(state, 0.3) ? 128 : 256);
+}
+
+static void write_dense(draw_state state, char text[TEXT_CAPACITY])
+{
+    bool gated = happens(state, 0.25);
+    int n = side(state, 1100, gated ? 15000 : 18000), k = side(state, 1000, (int)fmin(2.2e8 / n / (1 + gated), 20000));
+    const char *input = happens(state, 0.85) ? "bf16" : happens(state, 0.5) ? "fp16" : "fp4";
+    snprintf(text, TEXT_CAPACITY, "%s:m=1..8192,n=%d,k=%d,input=%s", gated ? "dual" : "gemm", n, k, input);
+}
+
+static void write_layer(draw_state state, char text[TEXT_CAPACITY])
+{
+    int experts = size_between(state, 8, 400, 4), hidden = size_between(state, 1800, 7200, 256);
+    int inter = (int)nv4_min(size_between(state, 250, 4000, 64), nv4_round_up(300000000 / experts / hidden, 64));
+    int topk = experts < 24 ? 2 : size_between(state, 4, 10, 1);
+    snprintf(text, TEXT_CAPACITY, "moe:tokens=1..8192,hidden=%d,inter=%d,experts=%d,topk=%d", hidden, inter, experts,
+             topk);
+}
+
+static void write_list(draw_state state, char text[TEXT_CAPACITY])
+{
+    int length =
+        snprintf(text, TEXT_CAPACITY, "grouped:n=%d,k=%d,m=", side(state, 2000, 8000), side(state, 1000, 8000));
+    for (int left = size_between(state, 2, 8, 1); left > 0; left--)
+        length += snprintf(text + length, (size_t)(TEXT_CAPACITY - length), "%d%s", size_between(state, 30, 400, 4),
+                           left > 1 ? "+" : "");
+}
+
+static void write_gemv(draw_state state, char text[TEXT_CAPACITY])
+{
+    snprintf(text, TEXT_CAPACITY, "gemv:m=%d,k=%d,l=%d,weight_scales=%s", side(state, 1000, 16000),
+             side(state, 1000, 16000), size_between(state, 1, 4, 1), happens(state, 0.3) ? "swizzled" : "row_major");
+}
+
+nvfp4_status draw_problem(draw_state state, nvfp4_problem *problem)
+{
+    char text[TEXT_CAPACITY];
+    do {
+        double kind = erand48(state);
+        (kind < 0.78 ? write_dense : kind < 0.96 ? write_layer : kind < 0.98 ? write_list : write_gemv)(state, text);
+    } while (nv4_sweep_holds(text));
+    nvfp4_problem range;
+    NV4_TRY(nv4_problem_parse(text, &range));
+    /* Few tokens take little time to compile, and have the most variants that differ. */
+    int64_t tokens[NV4_MAX_BUCKETS];
+    int count = nv4_problem_buckets(&range, tokens);
+    nv4_problem_with_tokens(&range, tokens[(int)(count * pow(erand48(state), 1.25))], problem);
+    return NVFP4_OK;
+}
