@@ -136,3 +136,14 @@ CUfunction nv4_program_function(const nv4_program *program, int kernel)
 {
     return program->uses[kernel].kernel->function;
 }
+
+int nv4_program_attribute(const nv4_program *program, CUfunction_attribute attribute)
+{
+    int most = 0;
+    for (int i = 0; i < program->recipe.kernel_count; i++) {
+        int value = 0;
+        program->jit->device.driver->cuFuncGetAttribute(&value, attribute, nv4_program_function(program, i));
+        most = value > most ? value : most;
+    }
+    return most;
+}

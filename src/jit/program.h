@@ -37,6 +37,8 @@ void nv4_program_keep(nv4_program *program);
 void nv4_program_destroy(nv4_program *program);
 
 const nv4_recipe *nv4_program_recipe(const nv4_program *program);
+/* The most that the driver reports for any of its kernels. The jit must have a device. */
+int nv4_program_attribute(const nv4_program *program, CUfunction_attribute attribute);
 CUfunction nv4_program_function(const nv4_program *program, int kernel);
 
 /* Neither allocates nor locks. If the jit's CUDA context is current, the only driver calls are

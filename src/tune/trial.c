@@ -35,26 +35,14 @@ static bool settle(nv4_entrant *entrant, nvfp4_status status)
     return status == NVFP4_OK;
 }
 
-static int most_of(const nv4_entrant *entrant, CUfunction_attribute attribute)
-{
-    int most = 0;
-    for (int i = 0; i < nv4_program_recipe(entrant->program)->kernel_count; i++) {
-        int value = 0;
-        entrant->workload->rig->driver->cuFuncGetAttribute(&value, attribute,
-                                                           nv4_program_function(entrant->program, i));
-        most = value > most ? value : most;
-    }
-    return most;
-}
-
 bool nv4_entrant_adopt(nv4_entrant *entrant, nv4_build *build)
 {
     entrant->trial.compile_seconds = build->seconds;
     if (build->status != NVFP4_OK)
         return reject(entrant, NV4_OUTCOME_UNUSABLE, build->status, build->error);
     entrant->program = build->program;
-    entrant->trial.registers = most_of(entrant, CU_FUNC_ATTRIBUTE_NUM_REGS);
-    entrant->trial.spill_bytes = most_of(entrant, CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES);
+    entrant->trial.registers = nv4_program_attribute(entrant->program, CU_FUNC_ATTRIBUTE_NUM_REGS);
+    entrant->trial.spill_bytes = nv4_program_attribute(entrant->program, CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES);
     return true;
 }
 

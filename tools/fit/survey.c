@@ -111,6 +111,7 @@ static void print_trial(const survey *all, const subject *s, int pick, const nv4
     nv4_json_text(json, "problem", problem);
     nv4_json_text(json, "variant", variant);
     nv4_json_measure(json, "us", sum / count);
+    nv4_json_count(json, "spills", nv4_program_attribute(s->builds[pick]->program, CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES));
     json_object_object_add(json, "us_by_count", each);
     json_object_object_add(json, "resident_clusters", clusters);
     puts(nv4_json_line(json));

@@ -215,19 +215,24 @@ static void count_registers(const nv4_product *product, const nv4_tiling *tiling
 
     int warps = geometry->threads / NV4_WARP;
     int available = register_limit(warps);
-    if (geometry->registers >= available && tiling->wgmma)
+    /* The main loop needs no more, but the rest of the kernel spills without these. */
+    int wanted = geometry->registers;
+    if (tiling->wgmma)
+        wanted += tiling->split == NV4_SPLIT_STREAM_K ? 2 * LINE_REGISTERS : REGISTER_STEP;
+    else if (!nv4_is_hopper(target))
+        wanted += REGISTER_STEP;
+    if (tiling->wgmma && (geometry->registers >= available || (wanted > available && !target->lacks_nvrtc)))
         available = move_registers(geometry, available);
     if (geometry->registers > available || geometry->shared_bytes > target->block_shared)
         return;
-    geometry->may_spill = tiling->k_warps * tiling->row_blocks >= 32 ||
-                          (!nv4_is_hopper(target) && geometry->registers + REGISTER_STEP > available);
     int most = NV4_MAX_BLOCKS_PER_SM;
     bool more_fit = most * (geometry->shared_bytes + RESERVED_SHARED) <= target->sm_shared &&
                     most * geometry->threads <= target->sm_threads &&
                     nv4_max(geometry->registers, PRODUCER_PEAK_REGISTERS) <= register_limit(most * warps);
     geometry->blocks_per_sm = more_fit ? most : 1;
-    if (more_fit)
+    if (more_fit && tiling->wgmma)
         available = register_limit(most * warps);
+    geometry->may_spill = tiling->k_warps * tiling->row_blocks >= 32 || wanted > available;
     int more_loops = (geometry->tokens - geometry->narrowest) / geometry->width_step;
     geometry->drains = more_loops > 0 &&
                        (nv4_is_ragged(product) ||
