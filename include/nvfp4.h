@@ -338,6 +338,10 @@ typedef struct nvfp4_gemv_desc {
     int32_t scale_alignment;  /* 1, 2, 4, 8 or 16 */
     int32_t output_alignment; /* from one element to 16 */
     int32_t reserved;
+    /* Nonzero promises that earlier work on the stream does not write the weights or their block scales.
+     * A run may then start on them while the kernel before it still runs. */
+    int32_t constant_weights;
+    int32_t reserved_2;
 } nvfp4_gemv_desc;
 
 typedef struct nvfp4_gemv_args {
@@ -382,7 +386,7 @@ typedef struct nvfp4_gemm_desc {
     /* Dual only. Nonzero: gate and up are one tensor of 2 N rows, the gate's even and up's odd. Pass it as
      * both, and so too its scales and its bias. Strides are that tensor's. */
     int32_t interleaved;
-    int32_t reserved;
+    int32_t constant_weights; /* as in a GEMV descriptor */
 } nvfp4_gemm_desc;
 
 typedef struct nvfp4_gemm_args {
@@ -452,6 +456,8 @@ typedef struct nvfp4_grouped_desc {
     nvfp4_scale_layout weight_scale_layout, input_scale_layout;
     int32_t alignment, scale_alignment, output_alignment;
     int32_t reserved;
+    int32_t constant_weights; /* as in a GEMV descriptor */
+    int32_t reserved_2;
 } nvfp4_grouped_desc;
 
 typedef struct nvfp4_group_args {
@@ -499,8 +505,10 @@ typedef struct nvfp4_experts_desc {
     nvfp4_activation activation;
     int32_t gated; /* nonzero: act(input gate^T) * (input weights^T) */
     int32_t reserved;
-    int32_t has_bias;    /* [experts,N] for each projection, of the output's type */
-    int32_t interleaved; /* as in a dual descriptor */
+    int32_t has_bias;         /* [experts,N] for each projection, of the output's type */
+    int32_t interleaved;      /* as in a dual descriptor */
+    int32_t constant_weights; /* as in a GEMV descriptor */
+    int32_t reserved_2;
 } nvfp4_experts_desc;
 
 typedef struct nvfp4_experts_args {
@@ -559,7 +567,7 @@ typedef struct nvfp4_moe_desc {
     int32_t has_bias;               /* for each expert and projection, of the input's type */
     int32_t interleaved;            /* as in a dual descriptor */
     int32_t route_weights_on_input; /* nonzero: they multiply x, and not the expert's output */
-    int32_t reserved_2;
+    int32_t constant_weights;       /* as in a GEMV descriptor */
 } nvfp4_moe_desc;
 
 typedef struct nvfp4_moe_args {

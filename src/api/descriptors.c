@@ -30,7 +30,7 @@ typedef struct field {
 /* What every product's descriptor has. */
 #define FORMATS                                                                                             \
     SAME(input_type), SAME(output_type), SAME(weight_scale_layout), SAME(alignment), SAME(scale_alignment), \
-        SAME(output_alignment)
+        SAME(output_alignment), SAME(constant_weights)
 #define BATCHES                                                                                                  \
     AS(l, batches), AS(weight_row_stride, strides.weights.row), AS(weight_batch_stride, strides.weights.batch),  \
         AS(weight_scale_row_stride, strides.weight_scales.row),                                                  \
@@ -42,18 +42,19 @@ typedef struct field {
 /* clang-format off */
 #define DESC nvfp4_gemv_desc
 static const field gemv_fields[] = {
-    AS(m, rows), SAME(k), FORMATS, BATCHES, SAME(input_scale_layout), RESERVED(reserved), END};
+    AS(m, rows), SAME(k), FORMATS, BATCHES, SAME(input_scale_layout), RESERVED(reserved), RESERVED(reserved_2),
+    END};
 #undef DESC
 
 #define DESC nvfp4_gemm_desc
 static const field gemm_fields[] = {
     AS(m, tokens), AS(min_m, min_tokens), AS(n, rows), SAME(k), FORMATS, BATCHES, ROW_STRIDES, EPILOGUE,
     SAME(input_scale_layout), AS(input_scale_row_stride, strides.input_scales.row),
-    SAME(segment_count), SAME(segment_widths), RESERVED(reserved), END};
+    SAME(segment_count), SAME(segment_widths), END};
 #undef DESC
 
 #define DESC nvfp4_grouped_desc
-static const field grouped_fields[] = {FORMATS, SAME(input_scale_layout), RESERVED(reserved), END};
+static const field grouped_fields[] = {FORMATS, SAME(input_scale_layout), RESERVED(reserved), RESERVED(reserved_2), END};
 #undef DESC
 
 #define DESC nvfp4_experts_desc
@@ -61,7 +62,7 @@ static const field experts_fields[] = {
     AS(m, tokens), AS(min_m, min_tokens), AS(n, rows), SAME(k), SAME(experts), FORMATS, ROW_STRIDES, EPILOGUE,
     SAME(gated), SAME(input_scale_layout), AS(input_scale_row_stride, strides.input_scales.row),
     AS(weight_expert_stride, strides.weights.batch), AS(weight_scale_expert_stride, strides.weight_scales.batch),
-    RESERVED(reserved), END};
+    RESERVED(reserved), RESERVED(reserved_2), END};
 #undef DESC
 
 #define DESC nvfp4_moe_desc
@@ -70,7 +71,7 @@ static const field moe_fields[] = {
     FORMATS, ROW_STRIDES, EPILOGUE, SAME(gated), SAME(id_type), SAME(route_weights_on_input),
     AS(up_expert_stride, strides.weights.batch), AS(up_scale_expert_stride, strides.weight_scales.batch),
     AS(down_expert_stride, strides.down.batch), AS(down_scale_expert_stride, strides.down_scales.batch),
-    RESERVED(reserved), RESERVED(reserved_2), END};
+    RESERVED(reserved), END};
 #undef DESC
 
 #define DESC nvfp4_quantize_desc

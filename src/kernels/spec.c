@@ -13,12 +13,15 @@ nv4_kernel_spec *nv4_add_kernel(nv4_recipe *recipe, const char *name, const char
 
 void nv4_order_kernels(nv4_recipe *recipe)
 {
-    bool overlaps = recipe->target.features >= 90;
+    bool overlaps = recipe->target.features >= 90,
+         starts_early = overlaps && recipe->problem.steps->weights.is_constant;
     for (int i = 0; i < recipe->kernel_count; i++) {
         nv4_kernel_spec *kernel = &recipe->kernels[i];
-        kernel->follows = overlaps && i > 0;
+        kernel->follows = starts_early || (overlaps && i > 0);
         nv4_set_ambient(&kernel->values, "follows", kernel->follows);
-        nv4_set_ambient(&kernel->values, "leads", overlaps && i < recipe->kernel_count - 1);
+        nv4_set_ambient(&kernel->values, "leads", starts_early || (overlaps && i < recipe->kernel_count - 1));
+        nv4_set_ambient(&kernel->values, "starts_early", starts_early && i == 0);
+        nv4_set_ambient(&kernel->values, "call_starts_early", starts_early);
     }
 }
 

@@ -22,7 +22,8 @@ enum {
 /* Kernels are launched in the order in which they are added. One too many fails when it is rendered. */
 nv4_kernel_spec *nv4_add_kernel(nv4_recipe *recipe, const char *name, const char *template_path);
 
-/* Decides which of a recipe's kernels overlap, and tells their templates as `follows` and `leads`. */
+/* Decides which of a recipe's kernels overlap, with each other and with the stream's other work, and tells
+ * their templates. docs/kernels.md has the rules that those must keep. */
 void nv4_order_kernels(nv4_recipe *recipe);
 
 /* Returns the offset of that many bytes of the workspace, after the counters and all earlier ones. */

@@ -118,6 +118,7 @@ static void describe_projection(const nv4_step *step, nv4_matrix *weights, nv4_m
               step->input.columns);
     lay_out(weights, &weights->values, given.called->values, problem->alignment, given.strides);
     lay_out_scales(weights, problem, given.called, problem->weight_scale_layout, given.scale_strides);
+    weights->is_constant = problem->constant_weights;
     if (!problem->has_bias)
         return;
     set_shape(bias, step->output.format->type, nv4_max(problem->experts, 1), given.rows, 1);

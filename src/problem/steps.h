@@ -45,6 +45,7 @@ typedef struct nv4_matrix {
     nv4_array values, scales;
     nvfp4_scale_layout scale_layout;
     nvfp4_operand_name global_scale; /* 0 if it has none */
+    bool is_constant;                /* earlier work on the stream writes neither its values nor its block scales */
 } nv4_matrix;
 
 /* Which weights a row of the input meets. */

@@ -120,8 +120,27 @@ Test(descriptors, the_fields_that_came_after_the_first_release)
     EXPECT_TEXT(moe, &moe, "moe:tokens=9,hidden=32,inter=16,experts=5,topk=3,route_weights=input,global_experts=40");
     moe.global_experts = 65537;
     EXPECT_ERROR(nvfp4_problem_moe(&moe, &problem), NVFP4_ERROR_UNSUPPORTED, "global_experts=65537 is past the limit");
-    moe.reserved_2 = 1;
+    moe.reserved = 1;
     EXPECT_INVALID(nvfp4_problem_moe(&moe, &problem), "it must be 0");
+}
+
+#define EXPECT_CONSTANT_WEIGHTS(op, text, ...)                         \
+    do {                                                               \
+        nvfp4_##op##_desc desc;                                        \
+        nvfp4_##op##_desc_init_sized(&desc, sizeof desc, __VA_ARGS__); \
+        desc.constant_weights = 1;                                     \
+        EXPECT_TEXT(op, &desc, text ",constant_weights=1");            \
+    } while (0)
+
+Test(descriptors, every_product_takes_constant_weights)
+{
+    const int64_t m = 9, n = 7, k = 32;
+    EXPECT_CONSTANT_WEIGHTS(gemv, "gemv:m=7,k=32", n, k);
+    EXPECT_CONSTANT_WEIGHTS(gemm, "gemm:m=9,n=7,k=32", m, n, k);
+    EXPECT_CONSTANT_WEIGHTS(dual, "dual:m=9,n=7,k=32", m, n, k);
+    EXPECT_CONSTANT_WEIGHTS(grouped, "grouped:m=9,n=7,k=32", 1, &m, &n, &k);
+    EXPECT_CONSTANT_WEIGHTS(experts, "experts:m=9,n=7,k=32,experts=5", m, n, k, 5);
+    EXPECT_CONSTANT_WEIGHTS(moe, "moe:tokens=9,hidden=32,inter=16,experts=5,topk=3", m, k, 16, 5, 3);
 }
 
 Test(descriptors, grouped_keeps_every_field)

@@ -196,6 +196,7 @@ static void draw_product_or_quantizer(uint64_t *state, nv4_op op, double work, n
     problem->min_tokens = problem->tokens;
     if (op != NV4_OP_GEMV && op != NV4_OP_GROUPED && one_in(state, 4))
         problem->min_tokens = problem->tokens / 2 + 1;
+    problem->constant_weights = op != NV4_OP_QUANTIZE && op != NV4_OP_GLOBAL_SCALE && one_in(state, 3);
     draw_types(state, problem);
     draw_epilogue(state, problem);
     if (op != NV4_OP_GROUPED && one_in(state, 2))

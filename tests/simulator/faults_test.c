@@ -79,9 +79,22 @@ Test(faults, between_blocks)
 Test(faults, between_kernels)
 {
     snippet kernel = {.body = "ld.global.u32 a, [data+4]; griddepcontrol.wait; st.global.u32 [data], a;",
-                      .overlaps = true};
+                      .overlaps = 1};
     CHECK(kernel, {"data+4", "data", "read of the previous kernel's output"},
-          {"griddepcontrol.wait;", "", "write before"});
+          {"griddepcontrol.wait;", "", "write before"},
+          {"wait; st.global.u32 [data], a;", "launch_dependents;", "may end before"},
+          {"wait;", "wait; ld.global.nc.u32 b, [data];", "read of the previous kernel's output"});
+}
+
+/* Each launch writes the word that the launch after the next reads early. */
+Test(faults, along_a_chain_of_kernels)
+{
+    snippet kernel = {.body = "ld.global.u32 a, [data]; griddepcontrol.wait; griddepcontrol.launch_dependents;\n"
+                              "st.global.u32 [data+128], a;",
+                      .overlaps = 2,
+                      .advances = true};
+    CHECK(kernel, {"griddepcontrol.wait; griddepcontrol.launch_dependents;",
+                   "griddepcontrol.launch_dependents; griddepcontrol.wait;", "read of the previous kernel's output"});
 }
 
 Test(faults, in_a_cluster)

@@ -75,6 +75,16 @@ PLANT(dropped_cluster_barrier, GEMM, "family=wgmma,split=2", "barrier.cluster.",
 PLANT(multicast_to_one_block, GEMM, "family=wgmma,team=2", ", whole_team;", ", 1;", "deadlock")
 PLANT(dropped_grid_dependency, "gemm:m=24,n=100,k=512", "family=wgmma", "griddepcontrol.wait", "//",
       "griddepcontrol.wait")
+#define EARLY ",bias=1,constant_weights=1"
+#define EARLY_READ "read of the previous kernel's output"
+
+PLANT(early_input, "gemm:m=1,n=9,k=512" EARLY, "family=gemv", "griddepcontrol.wait", "//", EARLY_READ)
+PLANT(early_ids, "moe:tokens=1,hidden=64,inter=32,experts=4,topk=2" EARLY, "family=one-token",
+      "griddepcontrol.wait;                        // the ids", "//", EARLY_READ)
+PLANT(early_bias, GEMM EARLY, "family=few-token", "griddepcontrol.wait;                        // only", "//",
+      EARLY_READ)
+PLANT(read_only_input, "gemm:m=1,n=9,k=512,input=fp16" EARLY, "family=one-token", "ld.global.v4", "ld.global.nc.v4",
+      EARLY_READ)
 PLANT(missing_guard_on_copies, GEMM, "family=tiled", ", outside;", ";", "out-of-bounds global read")
 PLANT(missing_guard_on_stores, "gemv:m=9,k=512", "family=gemv,tile=8,threads_per_row=16", "@writes st.global",
       "st.global", "outside the output")

@@ -59,8 +59,10 @@ static void launch(const nv4_driver *driver, const snippet *s, CUmodule module, 
                                  {.programmaticStreamSerializationAllowed = 1}};
     CUlaunchConfig config = {
         s->blocks ? s->blocks : 1, 1, 1, s->threads ? s->threads : 32, 1, 1, SNIPPET_SHARED_BYTES, NULL, &overlap, 0};
-    for (; config.numAttrs <= s->overlaps; config.numAttrs++)
-        cr_assert_eq(driver->cuLaunchKernelEx(&config, function, (void *[]){(void *)&buffer}, NULL), CUDA_SUCCESS);
+    for (int i = 0; i <= s->overlaps; i++, config.numAttrs = 1) {
+        void *data = s->advances ? (char *)buffer + 64 * i : buffer;
+        cr_assert_eq(driver->cuLaunchKernelEx(&config, function, (void *[]){(void *)&data}, NULL), CUDA_SUCCESS);
+    }
 }
 
 const char *snippet_run(const snippet *s, void *data, size_t bytes)

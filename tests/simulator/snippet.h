@@ -11,7 +11,8 @@
 typedef struct snippet {
     const char *body;
     int threads, blocks, cluster; /* 32, 1 and 1 by default */
-    bool overlaps;                /* runs twice, the second time with programmatic overlap */
+    int overlaps;                 /* further launches, each with programmatic overlap */
+    bool advances;                /* each of those has `data` 64 bytes further on */
 } snippet;
 
 enum { SNIPPET_SHARED_BYTES = 32 << 10 };

@@ -2,6 +2,7 @@
 
 #include "compile/compile.h"
 #include "support/buffer.h"
+#include "support/late.h"
 
 #include <inttypes.h>
 #include <pthread.h>
@@ -110,6 +111,8 @@ static bool collect(trial *run)
 
 static bool launch(trial *run)
 {
+    if (run->operands->problem.steps->weights.is_constant)
+        nv4_write_operands_late(run->test->device, run->operands, run->stream);
     return accepted(run, nv4_operands_run(run->operands, run->plan, run->stream));
 }
 

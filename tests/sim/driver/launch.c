@@ -16,6 +16,8 @@ CUresult launch_task_run(stream *s, const task *t)
         return report(CUDA_ERROR_INVALID_HANDLE, "a graph launches a kernel whose module was unloaded");
     launch_report run = {0};
     outcome ending = launch_run(&t->launch, &s->last_written, &run);
+    if (t->launch.overlaps && !run.holds_successor)
+        byte_set_merge(&run.written, &s->last_written);
     byte_set_clear(&s->last_written);
     s->last_written = run.written;
     driver.launches++;

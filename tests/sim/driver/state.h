@@ -24,7 +24,7 @@ typedef struct object {
 typedef struct stream {
     object base;
     struct graph *capture;
-    byte_set last_written; /* by the latest kernel, if nothing else came after it */
+    byte_set last_written; /* by the kernels that the next one could overlap */
 } stream;
 
 typedef struct context {

@@ -153,12 +153,20 @@ static void wait_for_previous_grid(warp *w, const instruction *in, uint32_t mask
 {
     (void)in, (void)mask;
     w->clock[w->cluster->warp_count] = 1;
+    w->block->waited = w->cluster->report->waited = true;
+}
+
+/* One warp speaks for its block, so the block holds the next kernel back only if none signals before its wait. */
+static void signal_next_grid(warp *w, const instruction *in, uint32_t mask)
+{
+    (void)in, (void)mask;
+    w->block->signalled_early |= !w->clock[w->cluster->warp_count];
 }
 
 static void decode_griddepcontrol(decoder *d)
 {
     need_architecture(d, 90);
-    d->in->run = need_choice(d, "launch_dependents wait") ? wait_for_previous_grid : do_nothing;
+    d->in->run = need_choice(d, "launch_dependents wait") ? wait_for_previous_grid : signal_next_grid;
 }
 
 static void set_register_limit(warp *w, const instruction *in, uint32_t mask)

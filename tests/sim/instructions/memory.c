@@ -84,6 +84,15 @@ static void load(warp *w, const instruction *in, uint32_t mask)
     }
 }
 
+/* The assembler may move a read-only load above griddepcontrol.wait, so it counts as coming before it. */
+static void load_read_only(warp *w, const instruction *in, uint32_t mask)
+{
+    uint32_t *waited = &w->clock[w->cluster->warp_count], before = *waited;
+    *waited = !w->cluster->launch->overlaps;
+    load(w, in, mask);
+    *waited = before;
+}
+
 static void store(warp *w, const instruction *in, uint32_t mask)
 {
     const operand *values = in->op[1].kind == VECTOR ? in->op[1].items : &in->op[1];
@@ -112,6 +121,7 @@ static void decode_load_store(decoder *d)
     in->space = (uint8_t)take_space(d);
     in->flags = take(d, stores ? "volatile relaxed release" : "volatile relaxed acquire");
     take(d, "weak");
+    bool is_read_only = take(d, "nc");
     take_scope(d);
     int count = 1 << (take_choice(d, "v2 v4 v8") + 1);
     type t = need_type(d);
@@ -130,7 +140,7 @@ static void decode_load_store(decoder *d)
         if (!stores && values[i].kind != REGISTER)
             reject(d, "a result must go to a register");
     }
-    in->run = t == PRED ? NULL : stores ? store : load;
+    in->run = t == PRED ? NULL : stores ? store : is_read_only ? load_read_only : load;
 }
 
 enum { ADD, AND, OR, XOR, MIN, MAX, INC, DEC, EXCH, CAS };

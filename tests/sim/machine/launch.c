@@ -146,6 +146,7 @@ static void start_block(block *b, uint64_t cluster_index, const uint32_t cluster
             coordinate(cluster_index, clusters, axis) * l->cluster[axis] + coordinate(b->rank, l->cluster, axis);
     b->live_warps = c->warps_per_block;
     b->spare_registers = 0;
+    b->signalled_early = b->waited = false;
     if (cluster_index)
         memset(b->shadow, 0, shadow_bytes(l->shared_bytes));
     for (int i = 0; i < NAMED_BARRIERS; i++) {
@@ -170,7 +171,12 @@ static void run_grid(cluster *c)
         for (uint32_t rank = 0; rank < c->block_count; rank++)
             start_block(&c->blocks[rank], index, clusters);
         cluster_run(c);
+        for (const block *b = c->blocks; b < c->blocks + c->block_count; b++)
+            c->report->holds_successor |= b->waited && !b->signalled_early;
     }
+    if (l->overlaps && !c->report->waited)
+        fault(c->warps, NO_LANE, HAZARD,
+              "no griddepcontrol.wait, so the kernel may end before the one that it overlaps");
 }
 
 static void run_until_fault(cluster *c)

@@ -32,10 +32,12 @@ static inline uint32_t volume(const uint32_t sides[3])
 typedef struct launch_report {
     uint64_t instructions; /* executed, each by a warp */
     byte_set written;
+    bool waited;          /* some warp ran griddepcontrol.wait */
+    bool holds_successor; /* some block let the next kernel start only after that */
     char message[MESSAGE_SIZE];
 } launch_report;
 
-/* `previous` is what the stream's previous kernel wrote. */
+/* `previous` is what the stream's kernels that may still be running wrote. */
 outcome launch_run(const launch *l, const byte_set *previous, launch_report *report);
 
 /* What cuTensorMapEncodeTiled leaves in its 128 opaque bytes. */

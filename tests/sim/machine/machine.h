@@ -132,6 +132,7 @@ struct block {
     uint32_t rank, position[3];
     warp *warps;
     uint32_t live_warps;
+    bool waited, signalled_early; /* with griddepcontrol */
     uint8_t *shared;
     struct granule *shadow;
     struct tensor_memory *tensor_memory;

@@ -106,17 +106,29 @@ static uint64_t bytes_in_line(uint64_t address, uint64_t end)
     return run << address % LINE_BYTES;
 }
 
+static void add_line(byte_set *set, byte_line added)
+{
+    if (set->count >= MAX_LINES)
+        return;
+    if (2 * set->count >= set->capacity)
+        grow(set);
+    byte_line *line = find_line(set, added.number);
+    set->count += !line->number;
+    line->number = added.number;
+    line->bytes |= added.bytes;
+}
+
 void byte_set_add(byte_set *set, uint64_t address, size_t size)
 {
-    for (uint64_t end = address + size; address < end && set->count < MAX_LINES;
-         address = (address | (LINE_BYTES - 1)) + 1) {
-        if (2 * set->count >= set->capacity)
-            grow(set);
-        byte_line *line = find_line(set, address / LINE_BYTES);
-        set->count += !line->number;
-        line->number = address / LINE_BYTES;
-        line->bytes |= bytes_in_line(address, end);
-    }
+    for (uint64_t end = address + size; address < end; address = (address | (LINE_BYTES - 1)) + 1)
+        add_line(set, (byte_line){.number = address / LINE_BYTES, .bytes = bytes_in_line(address, end)});
+}
+
+void byte_set_merge(byte_set *set, const byte_set *other)
+{
+    for (size_t i = 0; i < other->capacity; i++)
+        if (other->lines[i].number)
+            add_line(set, other->lines[i]);
 }
 
 bool byte_set_overlaps(const byte_set *set, uint64_t address, size_t size)

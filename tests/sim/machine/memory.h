@@ -33,6 +33,7 @@ typedef struct byte_set {
 } byte_set;
 
 void byte_set_add(byte_set *set, uint64_t address, size_t size);
+void byte_set_merge(byte_set *set, const byte_set *other);
 bool byte_set_overlaps(const byte_set *set, uint64_t address, size_t size);
 void byte_set_clear(byte_set *set);
 
