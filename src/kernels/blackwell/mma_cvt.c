@@ -22,8 +22,9 @@ static const nv4_multiplier multiplier = {.kernel_name = "nvfp4_mma_cvt",
                                           .instruction = "mma_cvt",
                                           .order = "adjacent"};
 
-static nv4_tiling tiling_of(const int *knob)
+static nv4_tiling tiling_of(const nvfp4_problem *problem, const int *knob)
 {
+    (void)problem;
     return (nv4_tiling){
         .multiplier = &multiplier,
         .tile = knob[TILE],
@@ -47,33 +48,11 @@ static const char *takes(const nvfp4_problem *problem, const nv4_target *target)
 
 static const char *check(const nvfp4_problem *problem, const nv4_target *target, const int *knob)
 {
-    nv4_tiling tiling = tiling_of(knob);
+    nv4_tiling tiling = tiling_of(problem, knob);
     int warps = tiling.tile / (16 * tiling.row_blocks) * tiling.k_warps;
     if (warps < 4 || warps > MAX_WARPS)
         return "tile * k_warps must be 64 or 128, or twice that from 32 tokens up";
     return nv4_pipeline_check(problem, target, &tiling, &knobs[TOKENS]);
 }
 
-static double estimate_us(const nvfp4_problem *problem, const nv4_target *target, const int *knob)
-{
-    nv4_tiling tiling = tiling_of(knob);
-    return nv4_pipeline_estimate_us(problem, target, &tiling);
-}
-
-static void prepare(nv4_recipe *recipe)
-{
-    nv4_tiling tiling = tiling_of(recipe->variant.knobs);
-    nv4_pipeline_prepare(recipe, &tiling);
-}
-
-const nv4_family nv4_mma_cvt_family = {
-    .name = "mma-cvt",
-    .knobs = knobs,
-    .knob_count = NV4_COUNT(knobs),
-    .unproven = true,
-    .takes = takes,
-    .check = check,
-    .estimate_us = estimate_us,
-    .prepare = prepare,
-    .run = nv4_pipeline_run,
-};
+NV4_DEFINE_PIPELINE_FAMILY(nv4_mma_cvt_family, "mma-cvt", nv4_pipeline_estimate_us, true);

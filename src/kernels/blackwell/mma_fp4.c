@@ -22,8 +22,9 @@ static const nv4_multiplier multiplier = {.kernel_name = "nvfp4_mma_fp4",
                                           .instruction = "mma_fp4",
                                           .takes_fp4 = true};
 
-static nv4_tiling tiling_of(const int *knob)
+static nv4_tiling tiling_of(const nvfp4_problem *problem, const int *knob)
 {
+    (void)problem;
     return (nv4_tiling){
         .multiplier = &multiplier,
         .tile = knob[TILE],
@@ -46,30 +47,8 @@ static const char *takes(const nvfp4_problem *problem, const nv4_target *target)
 
 static const char *check(const nvfp4_problem *problem, const nv4_target *target, const int *knob)
 {
-    nv4_tiling tiling = tiling_of(knob);
+    nv4_tiling tiling = tiling_of(problem, knob);
     return nv4_pipeline_check(problem, target, &tiling, &knobs[TOKENS]);
 }
 
-static double estimate_us(const nvfp4_problem *problem, const nv4_target *target, const int *knob)
-{
-    nv4_tiling tiling = tiling_of(knob);
-    return nv4_block_scaled_estimate_us(problem, target, &tiling);
-}
-
-static void prepare(nv4_recipe *recipe)
-{
-    nv4_tiling tiling = tiling_of(recipe->variant.knobs);
-    nv4_pipeline_prepare(recipe, &tiling);
-}
-
-const nv4_family nv4_mma_fp4_family = {
-    .name = "mma-fp4",
-    .knobs = knobs,
-    .knob_count = NV4_COUNT(knobs),
-    .unproven = true,
-    .takes = takes,
-    .check = check,
-    .estimate_us = estimate_us,
-    .prepare = prepare,
-    .run = nv4_pipeline_run,
-};
+NV4_DEFINE_PIPELINE_FAMILY(nv4_mma_fp4_family, "mma-fp4", nv4_block_scaled_estimate_us, true);

@@ -119,8 +119,9 @@ static const nv4_multiplier multiplier = {
     .encode = encode,
 };
 
-static nv4_tiling tiling_of(const int *knob)
+static nv4_tiling tiling_of(const nvfp4_problem *problem, const int *knob)
 {
+    (void)problem;
     return (nv4_tiling){
         .multiplier = &multiplier,
         .tile = TILE,
@@ -161,30 +162,8 @@ static const char *takes(const nvfp4_problem *problem, const nv4_target *target)
 
 static const char *check(const nvfp4_problem *problem, const nv4_target *target, const int *knob)
 {
-    nv4_tiling tiling = tiling_of(knob);
+    nv4_tiling tiling = tiling_of(problem, knob);
     return nv4_pipeline_check(problem, target, &tiling, &knobs[TOKENS]);
 }
 
-static double estimate_us(const nvfp4_problem *problem, const nv4_target *target, const int *knob)
-{
-    nv4_tiling tiling = tiling_of(knob);
-    return nv4_block_scaled_estimate_us(problem, target, &tiling);
-}
-
-static void prepare(nv4_recipe *recipe)
-{
-    nv4_tiling tiling = tiling_of(recipe->variant.knobs);
-    nv4_pipeline_prepare(recipe, &tiling);
-}
-
-const nv4_family nv4_tcgen05_family = {
-    .name = "tcgen05",
-    .knobs = knobs,
-    .knob_count = NV4_COUNT(knobs),
-    .unproven = true,
-    .takes = takes,
-    .check = check,
-    .estimate_us = estimate_us,
-    .prepare = prepare,
-    .run = nv4_pipeline_run,
-};
+NV4_DEFINE_PIPELINE_FAMILY(nv4_tcgen05_family, "tcgen05", nv4_block_scaled_estimate_us, true);
