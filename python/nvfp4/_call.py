@@ -154,6 +154,8 @@ def outputs(call: Call) -> dict[str, tuple[tuple[int, ...], torch.dtype]]:
     if operation == "quantize":
         values, scales = quantized_shapes(call.x, options.swizzled)
         return {"out": (values, torch.uint8), "out_scale": (scales, torch.float8_e4m3fn)}
+    if operation == "global_scale":
+        return {"out": ((), torch.float32)}
     dtype = output_dtype(call)
     if operation == "grouped":
         groups = range(len(call.parts("x")))

@@ -1,10 +1,14 @@
 """Making, reading and rearranging NVFP4 tensors, on the CPU or a GPU."""
 
+import contextlib
 from typing import Literal
 
 import torch
 from torch import Tensor
 
+from . import _launch, _runtime
+from ._abi import CacheMissError
+from ._call import Call
 from ._functions import Scale, one_factor
 from ._operands import (
     BLOCK,
@@ -16,13 +20,25 @@ from ._operands import (
     require_fp4,
     swizzled_shape,
 )
+from ._problems import MOST_MEASURED
 
 _LARGEST_PRODUCT = 6 * 448
+
+
+def _suits_the_kernel(x: Tensor) -> bool:
+    if torch.compiler.is_compiling() or type(x) not in (Tensor, torch.nn.Parameter) or not x.is_cuda:
+        return False
+    fits = x.is_contiguous() and 0 < x.numel() <= MOST_MEASURED and x.numel() % BLOCK == 0
+    return fits and _runtime.launcher().form(()) is not None  # which is None while PyTorch traces
 
 
 def compute_scale_2(x: Tensor) -> Tensor:
     """The usual multiplying global scale: the largest finite magnitude / (6 * 448), or 1 if that is 0."""
     require_dtype("x", x.dtype, OUTPUT_TYPES)
+    if _suits_the_kernel(x):
+        with contextlib.suppress(CacheMissError):
+            measured: Tensor = _launch.run(Call("global_scale", {"x": x.detach() if x.requires_grad else x}))
+            return measured
     one = x.new_ones((), dtype=torch.float32)
     if not x.numel():
         return one

@@ -14,6 +14,7 @@ from . import _call
 from ._abi import MAX_SEGMENTS
 from ._call import Call
 from ._operands import (
+    BLOCK,
     HALF_TYPES,
     TILE_SHAPE,
     TYPE_NAMES,
@@ -27,6 +28,7 @@ from ._operands import (
 )
 
 Activation = Literal["none", "silu", "gelu", "gelu_tanh", "relu2", "silu_clamp", "swiglu_oai", "swiglustep"]
+MOST_MEASURED = BLOCK << 24  # elements
 _ID_TYPES = {torch.int32: "int32", torch.int64: "int64"}
 
 
@@ -266,10 +268,22 @@ def _quantize(call: Call, max_tokens: int) -> Problem:
     return Problem(text, (len(x),), None if swizzled else max_tokens)
 
 
+def _global_scale(call: Call, _max_tokens: int) -> Problem:
+    """As rows of one block, so that one plan serves every shape."""
+    text = _text("global_scale", m=f"1..{MOST_MEASURED // BLOCK}", k=BLOCK, input=TYPE_NAMES[call.x.dtype])
+    return Problem(text, (call.x.numel() // BLOCK,))
+
+
 def describe(call: Call, max_tokens: int) -> Problem:
     """Its text is empty if there is nothing to plan."""
     for name, (shape, dtype) in _call.outputs(call).items():
         if name in call.operands:
             _call.require_fitting_output(name, call.operands[name], shape, dtype)
-    by_operation = {"gemv": _gemv, "grouped": _grouped, "moe": _moe, "quantize": _quantize}
+    by_operation = {
+        "gemv": _gemv,
+        "grouped": _grouped,
+        "moe": _moe,
+        "quantize": _quantize,
+        "global_scale": _global_scale,
+    }
     return by_operation.get(call.operation, _dense)(call, max_tokens)

@@ -178,13 +178,15 @@ def launcher() -> Any:
     global repeat
     module, hooks = _abi.launcher(), _cuda.hooks()
     private: Any = torch._C
-    intercepted = private._len_torch_dispatch_stack, private._is_tracing, private._are_functorch_transforms_active
+    intercepted = [private._len_torch_dispatch_stack, private._are_functorch_transforms_active]
+    if hasattr(torch.jit, "trace"):  # which PyTorch 2.16 no longer has
+        intercepted.append(private._is_tracing)
     c_functions: tuple[Any, ...] = _abi.library().nvfp4_run, hooks.capture_info
     module.connect(
         (
             *(torch.Tensor, torch.nn.Parameter, torch.dtype, _cuda.address, torch.Tensor.stride),
             *(hooks.empty, hooks.current_stream, hooks.enter_gpu, hooks.leave_gpu),
-            *(torch.is_grad_enabled, intercepted, _workspace_counters, _abi.check),
+            *(torch.is_grad_enabled, tuple(intercepted), _workspace_counters, _abi.check),
             *(ctypes.cast(function, c_void_p).value for function in c_functions),
         )
     )

@@ -25,6 +25,7 @@ class Simulator:
         os.environ["NVFP4_COMPILER_PATH"] = str(folder)
         capture_info = CFUNCTYPE(c_int, c_void_p, POINTER(c_int), POINTER(c_uint64))(self.capture_info)
         hooks = _cuda.Hooks(self.empty, lambda gpu: self.stream, lambda gpu: 0, lambda gpu: 0, capture_info)
+        self.real_hooks = _cuda.hooks
         _cuda.ordinal, _cuda.address, _cuda.hooks = self.ordinal, self.address, lambda: hooks
 
         signature = CFUNCTYPE(c_int, c_void_p, c_void_p, c_void_p)
@@ -35,7 +36,7 @@ class Simulator:
         return 0 if device.type in ("cpu", "meta") else real(device)
 
     def empty(self, shape, strides, dtype):
-        tensor = torch.empty_strided(shape, strides, dtype=dtype, device="cpu")
+        tensor = torch._C._dynamo.guards._empty_strided_cpu(shape, strides, dtype)
         ctypes.memset(tensor.data_ptr(), 0xFF, tensor.nbytes)
         self.allocated.append(tensor.nbytes)
         return tensor

@@ -4,12 +4,13 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 import _nvfp4
 import nvfp4
-from nvfp4 import _abi
+from nvfp4 import _abi, _cuda
 
 
 def test_structs_and_constants_match_the_header(tmp_path):
@@ -42,13 +43,22 @@ def test_a_missing_library_is_named(monkeypatch, tmp_path):
         _abi.library.__wrapped__()
 
 
+def test_this_pytorch_has_what_the_launcher_calls_on_a_gpu(simulator, monkeypatch):
+    monkeypatch.setattr(_cuda, "_driver", lambda: SimpleNamespace(cuStreamGetCaptureInfo=print))
+    hooks = simulator.real_hooks()
+    monkeypatch.undo()
+    assert all(map(callable, hooks))
+
+
 def test_importing_the_package_imports_no_engine():
-    code = "import sys, nvfp4; assert not {'vllm', 'transformers'} & sys.modules.keys()"
+    code = "import sys, nvfp4, nvfp4.vllm; assert not {'vllm', 'transformers'} & sys.modules.keys()"
     subprocess.run([sys.executable, "-c", code], check=True)
 
 
 def test_the_users_compilers_come_before_the_wheels(monkeypatch, tmp_path):
     (tmp_path / "nvidia/cuda_nvrtc/lib").mkdir(parents=True)
+    (tmp_path / "nvidia/__init__.py").touch()
+    monkeypatch.delitem(sys.modules, "nvidia", raising=False)
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setenv("NVFP4_COMPILER_PATH", "/mine")
     folders = _nvfp4.compiler_path().split(":")

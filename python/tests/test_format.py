@@ -64,6 +64,20 @@ def test_the_usual_global_scale(anywhere):
     assert nvfp4.compute_scale_2(torch.zeros(4, device=anywhere)).item() == 1
 
 
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float32])
+def test_the_kernel_finds_the_same_global_scale(device, dtype, monkeypatch):
+    # Matrices go to the kernel, even on the simulator, and vectors to PyTorch.
+    monkeypatch.setattr(torch.Tensor, "is_cuda", property(lambda tensor: tensor.dim() > 1))
+    nvfp4.configure(cache_dir="")
+    for x in (torch.zeros(1, 16), torch.randn(2, 3, 40), torch.randn(300, 128)):
+        x[..., 0], x[..., 1] = torch.inf, torch.nan
+        expected = nvfp4.compute_scale_2(x.to(dtype).flatten())
+        assert same_bits(nvfp4.compute_scale_2(x.to(device, dtype)).cpu()[None], expected[None])
+    assert nvfp4.counters().compiles > 0
+    nvfp4.configure(cache_dir="", effort="cache-only")
+    assert nvfp4.compute_scale_2(x.to(device, dtype)).item() == expected.item()
+
+
 @pytest.mark.parametrize(("by", "dim"), [("rows", -2), ("k", -1)])
 @pytest.mark.parametrize("swizzled", [False, True])
 def test_shards_put_together_are_the_whole(by, dim, swizzled):

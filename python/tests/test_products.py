@@ -139,6 +139,65 @@ def test_dual_keeps_gate_and_up_apart(device):
     assert_close(got, silu(g.clamp(max=2)) * u.clamp(-2, 2), BF16)
 
 
+EPILOGUES = [
+    ({"activation": "gelu"}, lambda g, u: gelu(g) * u),
+    ({"activation": "swiglustep", "clamp_limit": 1.5}, lambda g, u: silu(g).clamp(max=1.5) * u.clamp(-1.5, 1.5)),
+    ({"activation": "swiglu_oai", "clamp_limit": 2.0}, lambda g, u: swiglu_oai(g, u, 1.702, 2)),
+    ({"activation": "swiglu_oai", "clamp_limit": 1.0, "alpha": 0.5}, lambda g, u: swiglu_oai(g, u, 0.5, 1)),
+]
+
+
+def swiglu_oai(g, u, alpha, limit):
+    g = g.clamp(max=limit)
+    return g * torch.sigmoid(alpha * g) * (u.clamp(-limit, limit) + 1)
+
+
+def test_dual_with_each_activation_and_with_alternating_rows(device):
+    x, both, bias = half(device, 3, K), fp4(device, 2 * N, K), half(device, 2 * N)
+    sums = x.double() @ both.exact.T
+    g, u = sums[:, 0::2] * 2 + bias[0::2], sums[:, 1::2] / 4 + bias[1::2]
+    scales = {"gate_scale_2": 2.0, "up_global_scale": 4.0}
+    apart = [part[start::2] for start in (0, 1) for part in both]
+    biases = {"gate_bias": bias[0::2].contiguous(), "up_bias": bias[1::2].contiguous()}
+    for keywords, activate in EPILOGUES:
+        assert_close(nvfp4.dual(x, *apart, **scales, **biases, **keywords), activate(g, u), BF16)
+    for block_scales in (both.scales, nvfp4.swizzle(both.scales)):
+        got = nvfp4.dual(x, None, None, both.values, block_scales, **scales, up_bias=bias, interleaved=True)
+        assert_close(got, silu(g) * u, BF16)
+
+
+@pytest.mark.parametrize(
+    ("tokens", "interleaved", "route_on_input", "epilogue"),
+    [(1, True, False, 2), (10, False, True, 0), (5, True, True, 1)],
+)
+def test_moe_with_biases_and_a_map_of_experts(device, tokens, interleaved, route_on_input, epilogue):
+    experts, hidden, inter = 3, 32, 48
+    both, down = fp4(device, experts, 2 * inter, hidden), fp4(device, experts, hidden, inter)
+    bias, down_bias = half(device, experts, 2 * inter), half(device, experts, hidden)
+    x, route = half(device, tokens, hidden), torch.rand(tokens, 4, device=device)
+    ids = torch.stack([torch.randperm(6)[:4] - 1 for _ in range(tokens)]).to(device)
+    expert_map = torch.tensor([2, -1, 0, -1, 1], dtype=torch.int32, device=device)
+    keywords, activate = EPILOGUES[epilogue]
+    keywords = keywords | {"gate_scale_2": 2.0, "up_scale_2": 0.5, "down_scale_2": 0.25, "down_bias": down_bias}
+    keywords |= {"route_on_input": route_on_input, "expert_map": expert_map}
+    if interleaved:
+        gate, up = slice(0, None, 2), slice(1, None, 2)
+        got = nvfp4.moe(x, ids, route, None, None, *both, *down, up_bias=bias, interleaved=True, **keywords)
+    else:
+        gate, up = slice(inter), slice(inter, None)
+        biases = {"gate_bias": bias[:, gate].contiguous(), "up_bias": bias[:, up].contiguous()}
+        halves = [part[:, rows] for rows in (gate, up) for part in both]
+        got = nvfp4.moe(x, ids, route, *halves, *down, **biases, **keywords)
+
+    exact = torch.zeros_like(x, dtype=torch.float64)
+    for number, e in ((0, 2), (2, 0), (4, 1)):
+        chosen, weight = (ids == number).any(-1, keepdim=True), (route * (ids == number)).sum(-1, keepdim=True)
+        sums = x.double() @ both.exact[e].T * (weight if route_on_input else 1)
+        middle = activate(sums[:, gate] * 2 + bias[e, gate], sums[:, up] / 2 + bias[e, up])
+        exact += (middle @ down.exact[e].T / 4 + down_bias[e]) * (chosen if route_on_input else weight)
+    assert_close(got, exact, BF16, roundings=2)
+
+
 def test_grouped_sizes_change_without_a_new_plan(device):
     weights = [fp4(device, 16, 32), fp4(device, N, K), fp4(device, 24, 16)]
     after_first = None

@@ -107,6 +107,7 @@ def test_operands_that_disagree_are_refused(device):
         r"down_bias has shape \[3, 32\]": lambda: moe(**biases, down_bias=half(device, 3, N)),
         "expert_map is torch.int64": lambda: moe(expert_map=torch.zeros(4, dtype=torch.int64, device=device)),
         "alpha was given": lambda: moe(alpha=2.0),
+        "clamp_limit is 0": lambda: moe(activation="swiglustep"),
         "up holds the gate too": lambda: moe(interleaved=True),
         "up has 31 rows": lambda: alternating(fp4(device, 31, K)),
         "gate is None": lambda: nvfp4.dual(x, None, None, *weight, up_scale_2=1),

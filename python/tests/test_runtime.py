@@ -187,7 +187,7 @@ def test_whatever_watches_the_dispatcher_sees_a_repeated_call(device):
     other = half(device, 2, K)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        traced = make_fx(product)(x), torch.jit.trace(product, x)
+        traced = [make_fx(product)(x)] + ([torch.jit.trace(product, x)] if hasattr(torch.jit, "trace") else [])
     assert all(same_bits(graph(other), product(other)) for graph in traced)
     assert same_bits(torch.func.functionalize(product)(other), product(other))
     assert nvfp4.linear(x.to("meta"), *(part.to("meta") for part in weight), weight_scale_2=1.0).shape == (2, N)
