@@ -271,7 +271,8 @@ typedef enum nvfp4_operand_name {
     NVFP4_OPERAND_ALPHA = 31,
     /* Optional, and only here: NVFP4_COUNTER_BYTES, aligned to 256 and zeroed once, for one stream at a time.
      * With them the workspace may hold anything, and needs no nvfp4_workspace_init. */
-    NVFP4_OPERAND_COUNTERS = 32
+    NVFP4_OPERAND_COUNTERS = 32,
+    NVFP4_OPERAND_RESIDUAL = 33
 } nvfp4_operand_name;
 
 typedef enum nvfp4_operand_kind {
@@ -387,6 +388,10 @@ typedef struct nvfp4_gemm_desc {
      * both, and so too its scales and its bias. Strides are that tensor's. */
     int32_t interleaved;
     int32_t constant_weights; /* as in a GEMV descriptor */
+    /* Not in dual. Nonzero: a residual is added in fp32, after the activation. It has the output's type,
+     * strides and alignment, and may be the output itself. */
+    int32_t has_residual;
+    int32_t reserved;
 } nvfp4_gemm_desc;
 
 typedef struct nvfp4_gemm_args {
@@ -402,6 +407,7 @@ typedef struct nvfp4_gemm_args {
     nvfp4_global_scale input_global_scale;
     float clamp_limit;
     int32_t reserved;
+    const void *residual;
 } nvfp4_gemm_args;
 
 NVFP4_API void nvfp4_gemm_desc_init_sized(nvfp4_gemm_desc *desc, size_t size, int64_t m, int64_t n, int64_t k);
@@ -568,6 +574,8 @@ typedef struct nvfp4_moe_desc {
     int32_t interleaved;            /* as in a dual descriptor */
     int32_t route_weights_on_input; /* nonzero: they multiply x, and not the expert's output */
     int32_t constant_weights;       /* as in a GEMV descriptor */
+    int32_t has_residual;           /* as in a GEMM descriptor */
+    int32_t reserved_2;
 } nvfp4_moe_desc;
 
 typedef struct nvfp4_moe_args {
@@ -590,6 +598,7 @@ typedef struct nvfp4_moe_args {
     const int32_t *expert_map;       /* e = expert_map[id]; one out of range contributes nothing */
     float alpha;
     int32_t reserved_2;
+    const void *residual;
 } nvfp4_moe_args;
 
 NVFP4_API void nvfp4_moe_desc_init_sized(nvfp4_moe_desc *desc, size_t size, int64_t tokens, int64_t hidden,

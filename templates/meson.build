@@ -21,6 +21,7 @@ template_files = files(
   'lib/experts.ptx',
   'lib/finish.ptx',
   'lib/global_scale.ptx',
+  'lib/residual.ptx',
   'lib/types.ptx',
   'measure.ptx',
   'one_token.ptx',

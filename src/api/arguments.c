@@ -42,9 +42,9 @@ static void blame_promise(const nvfp4_problem *problem, nvfp4_operand_name name)
 {
     for (const nv4_step *step = problem->steps;
          step < problem->steps + problem->step_count && step->kind != NV4_MEASURE; step++) {
-        const nv4_matrix *matrices[] = {&step->input, &step->weights, &step->gate, &step->output};
+        const nv4_matrix *matrices[] = {&step->input, &step->weights, &step->gate, &step->output, &step->residual};
         for (int i = 0; i < NV4_COUNT(matrices); i++) {
-            bool is_sum = matrices[i] == &step->output && step->kind != NV4_CONVERT;
+            bool is_sum = (matrices[i] == &step->output || matrices[i] == &step->residual) && step->kind != NV4_CONVERT;
             const char *field = is_sum ? "output_alignment" : "alignment";
             if (name == matrices[i]->values.name || name == matrices[i]->scales.name)
                 nv4_set_error("%s, as the descriptor's %s promises", nvfp4_last_error(),

@@ -277,7 +277,8 @@ static nvfp4_status measure_untuned(const planner *p, double budget_seconds)
     int count = 0;
     for (int i = 0; i < p->plan->bucket_count; i++) {
         nvfp4_status status = p->pin ? NVFP4_ERROR_CACHE_MISS : propose(p, &p->drafts[i], STORED, &p->target);
-        if (status == NVFP4_ERROR_CACHE_MISS)
+        bool is_borrowed = status == NVFP4_OK && p->drafts[i].choice.microseconds == 0;
+        if (status == NVFP4_ERROR_CACHE_MISS || is_borrowed)
             untuned[count++] = &p->drafts[i];
         else
             NV4_TRY(status);

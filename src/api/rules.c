@@ -19,6 +19,8 @@ const char *nv4_why_not_taken(nvfp4_operand_name name)
         return "the plan was made without has_bias";
     case NVFP4_OPERAND_EXPERT_MAP:
         return "the plan was made without global_experts";
+    case NVFP4_OPERAND_RESIDUAL:
+        return "the plan was made without has_residual";
     default:
         return NULL;
     }

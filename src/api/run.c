@@ -92,6 +92,7 @@ nvfp4_status nvfp4_run_gemm(const nvfp4_plan *plan, const nvfp4_gemm_args *args,
     START_CALL(args->m, args);
     SET_INPUT_SCALES(args);
     set_weights(&call.weights, args->weights, args->weight_scales, args->bias, args->weight_global_scale[0]);
+    call.residual = args->residual;
     call.clamp_limit = args->clamp_limit;
     call.workspace = args->workspace;
     memcpy(call.weights.global_scale, args->weight_global_scale, sizeof args->weight_global_scale);
@@ -176,6 +177,7 @@ nvfp4_status nvfp4_run_moe(const nvfp4_plan *plan, const nvfp4_moe_args *args, n
     set_weights(&call.down, args->down_weights, args->down_scales, args->down_bias, args->down_global_scale);
     call.routing = args->ids;
     call.route_weights = args->route_weights;
+    call.residual = args->residual;
     call.expert_map = args->expert_map;
     call.clamp_limit = args->clamp_limit;
     call.alpha = args->alpha;

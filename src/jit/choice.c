@@ -81,18 +81,54 @@ static nvfp4_status use_record(nv4_jit *jit, nv4_choice_source source, const sub
     return miss();
 }
 
-static nvfp4_status find(nv4_jit *jit, nv4_choice_source source, const char *gpu, int index,
-                         const nvfp4_problem *problem, const nv4_target *target, nv4_choice *choice)
+/* A record of a simpler problem gives only a variant: its time and its checked code are not this problem's. */
+static nvfp4_status borrow_record(const nv4_record *record, const nvfp4_problem *problem, const nv4_target *target,
+                                  nv4_choice *choice)
+{
+    choice->microseconds = 0;
+    nvfp4_status status = nv4_variant_choose(problem, target, record->variant, &choice->variant);
+    if (status == NVFP4_ERROR_OUT_OF_MEMORY)
+        return status;
+    return status == NVFP4_OK && !choice->variant.family->unproven ? NVFP4_OK : miss();
+}
+
+static nvfp4_status find_under(nv4_jit *jit, nv4_choice_source source, const char *gpu, int index,
+                               const nvfp4_problem *filed_under, const nvfp4_problem *problem, const nv4_target *target,
+                               nv4_choice *choice)
 {
     subject s;
-    nvfp4_status status = describe(gpu, problem, target, &s);
+    nvfp4_status status = describe(gpu, filed_under, target, &s);
     if (status == NVFP4_OK) {
         nv4_record record;
         bool found = source == NV4_CHOICE_SHIPPED ? nv4_record_find_shipped(jit->cache, &s.key, index, &record)
                                                   : nv4_record_find(jit->cache, &s.key, &record);
-        status = found ? use_record(jit, source, &s, &record, problem, target, choice) : miss();
+        if (!found)
+            status = miss();
+        else if (filed_under == problem)
+            status = use_record(jit, source, &s, &record, problem, target, choice);
+        else
+            status = borrow_record(&record, problem, target, choice);
     }
     nv4_text_free(&s.problem);
+    return status;
+}
+
+/* Takes off one option that leaves the main loop as it is. False if the problem has none. */
+static bool simplify(nvfp4_problem *problem)
+{
+    bool *option = problem->has_residual ? &problem->has_residual : &problem->constant_weights;
+    bool had = *option;
+    *option = false;
+    return had;
+}
+
+static nvfp4_status find(nv4_jit *jit, nv4_choice_source source, const char *gpu, int index,
+                         const nvfp4_problem *problem, const nv4_target *target, nv4_choice *choice)
+{
+    nvfp4_problem simpler = *problem;
+    nvfp4_status status = find_under(jit, source, gpu, index, problem, problem, target, choice);
+    while (status == NVFP4_ERROR_CACHE_MISS && source != NV4_CHOICE_UNTIMED && simplify(&simpler))
+        status = find_under(jit, source, gpu, index, &simpler, problem, target, choice);
     return status;
 }
 

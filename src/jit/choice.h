@@ -18,6 +18,8 @@ typedef struct nv4_choice {
 
 /* NVFP4_ERROR_CACHE_MISS if there is no record, or it is not legal for `target`, or its family is
  * unproven and its code is not what was checked; such a record is kept, and logged.
+ * A problem with no timed record borrows that of the same one without its residual, or else without constant
+ * weights too; the choice then has no time.
  * `target` is the jit's, or a copy with lacks_nvrtc or sm_count changed. */
 nvfp4_status nv4_choice_find(nv4_jit *jit, nv4_choice_source source, const nvfp4_problem *problem,
                              const nv4_target *target, nv4_choice *choice);

@@ -9,6 +9,7 @@ void nv4_describe_finish(nv4_kernel_spec *kernel, nv4_finish_params *ready, cons
     nv4_set_number(values, "segments", step->segment_count);
     nv4_set_number(values, "applies_route_weights", step->applies_route_weights);
     nv4_set_number(values, "has_bias", nv4_has(&step->bias));
+    nv4_set_number(values, "has_residual", nv4_has(&step->residual));
     nv4_set_number(values, "bias_row_stride", step->bias.values.strides.row);
     nv4_set_number(values, "bias_batch_stride", step->bias.values.strides.batch);
     nv4_set_word(values, "bias_type", (nv4_has(&step->bias) ? &step->bias : &step->output)->format->name);
@@ -22,5 +23,6 @@ void nv4_describe_finish(nv4_kernel_spec *kernel, nv4_finish_params *ready, cons
     nv4_bind_global_scales(kernel, &ready->gate_scale, &step->gate, 1);
     nv4_bind_array(kernel, &ready->bias, &step->bias.values);
     nv4_bind_array(kernel, &ready->gate_bias, &step->gate_bias.values);
+    nv4_bind_array(kernel, &ready->residual, &step->residual.values);
     nv4_bind(kernel, &ready->clamp_limit, offsetof(nv4_call, clamp_limit), 0);
 }

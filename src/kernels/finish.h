@@ -10,6 +10,7 @@
     F(nvfp4_global_scale, gate_scale)                                                    \
     F(const void *, bias)                                                                \
     F(const void *, gate_bias)                                                           \
+    F(const void *, residual)                                                            \
     F(const float *, row_weights) /* a route weight for each row; the family binds it */ \
     F(float, clamp_limit)                                                                \
     F(float, alpha)

@@ -82,6 +82,7 @@ static void add_down(nv4_recipe *recipe)
     const nvfp4_problem *problem = &recipe->problem;
     nv4_step down = problem->steps[DOWN];
     down.output = problem->steps[COMBINE].output;
+    down.residual = problem->steps[COMBINE].residual;
     nv4_cut cut = down_cut_of(problem);
     cut.step = &down;
     nv4_kernel_spec *kernel = add_kernel(recipe, "nvfp4_one_token_down", "one_token_down.ptx", &cut);

@@ -40,6 +40,7 @@ const nv4_field nv4_fields[NV4_OPERAND_NAMES] = {
     [NVFP4_OPERAND_CLAMP_LIMIT] = {NUMBER("clamp_limit", clamp_limit)},
     [NVFP4_OPERAND_ALPHA] = {NUMBER("alpha", alpha)},
     [NVFP4_OPERAND_COUNTERS] = {TENSOR("counters", counters)},
+    [NVFP4_OPERAND_RESIDUAL] = {TENSOR("residual", residual)},
 };
 
 nv4_call nv4_blank_call(int64_t tokens)

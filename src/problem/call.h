@@ -14,6 +14,7 @@ typedef struct nv4_call {
     int64_t tokens;
     const void *input, *input_scales;
     void *output, *output_scales;
+    const void *residual;
     const void *routing; /* experts: offsets. moe: ids */
     const float *route_weights;
     const int32_t *expert_map;
@@ -27,7 +28,7 @@ typedef struct nv4_call {
     nv4_weights gate, down;
 } nv4_call;
 
-enum { NV4_OPERAND_NAMES = NVFP4_OPERAND_COUNTERS + 1 };
+enum { NV4_OPERAND_NAMES = NVFP4_OPERAND_RESIDUAL + 1 };
 
 /* What a name stands for. Some share a field: up_weights and weights, or ids and offsets. */
 typedef struct nv4_field {

@@ -99,6 +99,7 @@ const nv4_key nv4_keys[] = {
     {FIELD("route_weights", MOE, NV4_KEY_FLAG, route_weights_on_input), .word = side_names, .accepted_words = ANY},
     {FIELD("global_experts", MOE, NV4_KEY_SIZE, global_experts), RANGE(0, NV4_MAX_GLOBAL_EXPERTS)},
     {FIELD("segments", GEMM, NV4_KEY_SEGMENTS, segment_count), RANGE(1, NV4_MAX_ROWS)},
+    {FIELD("residual", GEMM | MOE, NV4_KEY_FLAG, has_residual)},
     {FIELD("constant_weights", PRODUCTS, NV4_KEY_FLAG, constant_weights)},
 
     {ROW_STRIDE("weight_row_stride", BATCHED, strides.weights.row)},

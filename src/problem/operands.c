@@ -90,6 +90,7 @@ void nv4_list_operands(const nvfp4_problem *problem, int64_t tokens, nv4_operand
         add_bias(&run, &step->gate_bias);
         add_matrix(&run, &step->input, 1, 1);
         add_matrix(&run, &step->output, 1, 1);
+        add_matrix(&run, &step->residual, 0, 0);
         if (step->activation->takes_limit)
             add(list, NVFP4_OPERAND_CLAMP_LIMIT, NVFP4_TYPE_FP32);
         if (step->activation->takes_alpha)

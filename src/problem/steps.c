@@ -231,4 +231,9 @@ void nv4_problem_lower(nvfp4_problem *problem)
     } else {
         lower_product(problem);
     }
+    if (problem->has_residual) {
+        nv4_step *last = &problem->steps[problem->step_count - 1];
+        memcpy(&last->residual, &last->output, sizeof last->residual);
+        last->residual.values.name = NVFP4_OPERAND_RESIDUAL;
+    }
 }

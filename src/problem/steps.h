@@ -77,6 +77,7 @@ typedef struct nv4_step {
     nv4_matrix input, output;
     nv4_matrix weights, gate;   /* [batches or experts, N, K]; both have the same strides */
     nv4_matrix bias, gate_bias; /* [1 or experts, N, 1]: the row stride leads from one output's to the next's */
+    nv4_matrix residual;        /* added last. It is laid out as the output, and may be the output */
     bool applies_route_weights;
     const nv4_activation *activation;
     int segment_count; /* parts of N with a global scale each; at least 1 in a product */

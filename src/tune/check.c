@@ -21,6 +21,7 @@ static nvfp4_status compare_part(nv4_workload *workload, int index)
     nv4_compare_block p = {
         .pairs = nv4_workload_address(workload, NV4_REGION_EXPECTED, index, 0),
         .output = nv4_workload_address(workload, NVFP4_OPERAND_OUTPUT, index, 0),
+        .residual = nv4_workload_address(workload, NVFP4_OPERAND_RESIDUAL, index, 0),
         .tally = tally_address(workload),
         .count = output->batches * output->rows * output->columns,
         .tokens = output->rows,

@@ -45,7 +45,8 @@ NV4_PARAMS(nv4_convert_block, NV4_CONVERT_FIELDS)
 
 #define NV4_COMPARE_FIELDS(F) \
     F(CUdeviceptr, pairs) F(CUdeviceptr, output) F(CUdeviceptr, tally) F(int64_t, count) F(int64_t, tokens) \
-    F(int64_t, columns) F(int64_t, row_stride) F(int64_t, batch_stride) F(uint32_t, output_type)
+    F(int64_t, columns) F(int64_t, row_stride) F(int64_t, batch_stride) F(CUdeviceptr, residual) \
+    F(uint32_t, output_type)
 NV4_PARAMS(nv4_compare_block, NV4_COMPARE_FIELDS)
 
 /* What the comparing kernels count. */

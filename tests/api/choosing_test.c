@@ -169,6 +169,17 @@ Test(choosing, prefers_a_pin_then_stored_then_shipped_then_the_cost_model)
     EXPECT_PLAN(PLAN(.effort = NVFP4_EFFORT_MEASURE), "family=plain,width=2", STORED_RECORD, 0);
 }
 
+Test(choosing, an_option_that_leaves_the_main_loop_alone_borrows_the_plain_record)
+{
+    const char *flagged = PROBLEM ",residual=1,constant_weights=1";
+    ship_for_this_gpu("family=plain,width=3");
+    EXPECT_PLAN(PLAN(.problem = flagged), "family=plain,width=3", SHIPPED_RECORD, 1);
+    store_timed("width=2");
+    EXPECT_PLAN(PLAN(.problem = flagged), "family=plain,width=2", STORED_RECORD, 1);
+    cr_expect_eq(PLAN(.problem = flagged).microseconds, 0);
+    EXPECT_PLAN(PLAN(.problem = PROBLEM ",bias=1"), "family=plain,width=4", COST_MODEL, 1);
+}
+
 Test(choosing, a_warm_plan_opens_no_compiler_and_skips_the_cost_model)
 {
     cr_assert_eq(PLAN(.problem = "gemm:m=1..16,n=16,k=16").compiles, 3);

@@ -130,6 +130,9 @@ Test(devices, a_measured_choice_is_found_by_the_next_context)
     cr_expect_gt(nv4_choice_of(found, 0).microseconds, 0);
     cr_expect(nv4_plan_is_right(first, tuned, 0) && nv4_plan_is_right(second, found, 0));
     nvfp4_plan_destroy(tuned);
+    ASSERT_OK(nv4_try_plan(first, GEMV ",constant_weights=1", NULL, NVFP4_EFFORT_MEASURE, &tuned));
+    cr_expect_eq(nv4_choice_of(tuned, 0).origin, NVFP4_ORIGIN_MEASURED, "a borrowed record is not a tuning");
+    nvfp4_plan_destroy(tuned);
     nvfp4_plan_destroy(found);
     nvfp4_context_destroy(first);
     nvfp4_context_destroy(second);

@@ -220,7 +220,8 @@ Test(run, refuses_numbers_that_make_no_sense)
 Test(run, checks_the_operands_of_a_layers_options)
 {
     nv4_call *call = &changed.device;
-    use("moe:tokens=2,hidden=32,inter=16,experts=3,topk=2,activation=swiglu_oai,bias=1,interleaved=1,global_experts=5");
+    use("moe:tokens=2,hidden=32,inter=16,experts=3,topk=2,activation=swiglu_oai,bias=1,interleaved=1,global_experts=5,"
+        "residual=1");
     const float alphas[] = {0, -1, NAN, INFINITY};
     for (int i = 0; i < NV4_COUNT(alphas); i++) {
         call->alpha = alphas[i];
@@ -233,6 +234,7 @@ Test(run, checks_the_operands_of_a_layers_options)
     call->gate.bias = call->down.bias;
     expect_refused("and up_bias is");
     expect_pointer_checked("down_bias", &call->down.bias, 2);
+    expect_pointer_checked("residual", &call->residual, 16);
     expect_pointer_checked("expert_map", &call->expert_map, 4);
 
     use("moe:tokens=2,hidden=32,inter=16,experts=3,topk=2,activation=swiglustep");
@@ -240,6 +242,8 @@ Test(run, checks_the_operands_of_a_layers_options)
     expect_refused("alpha is 1; it must be 0, because the plan's activation is swiglustep");
     call->clamp_limit = 0;
     expect_refused("clamp_limit is 0; it must be above 0");
+    call->residual = call->output;
+    expect_refused("made without has_residual");
     call->expert_map = call->routing;
     expect_refused("made without global_experts");
     call->weights.bias = call->output;

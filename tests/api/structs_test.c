@@ -98,6 +98,11 @@ Test(descriptors, the_fields_that_came_after_the_first_release)
     dual.activation = NVFP4_ACTIVATION_GELU;
     nvfp4_problem *problem;
     EXPECT_INVALID(nvfp4_problem_gemm(&dual, &problem), "gemm takes no interleaved");
+    nvfp4_gemm_desc gemm;
+    nvfp4_gemm_desc_init(&gemm, 9, 7, 32);
+    gemm.has_residual = 1;
+    EXPECT_TEXT(gemm, &gemm, "gemm:m=9,n=7,k=32,residual=1");
+    EXPECT_INVALID(nvfp4_problem_dual(&gemm, &problem), "dual takes no residual");
     dual.size = offsetof(nvfp4_dual_desc, interleaved);
     EXPECT_TEXT(dual, &dual, "dual:m=9,n=7,k=32,activation=gelu");
 
@@ -115,9 +120,11 @@ Test(descriptors, the_fields_that_came_after_the_first_release)
     EXPECT_TEXT(moe, &moe,
                 "moe:tokens=9,hidden=32,inter=16,experts=5,topk=3,activation=swiglu_oai,bias=1,interleaved=1");
     nvfp4_moe_desc_init(&moe, 9, 32, 16, 5, 3);
+    moe.has_residual = 1;
     moe.route_weights_on_input = 2;
     moe.global_experts = 40;
-    EXPECT_TEXT(moe, &moe, "moe:tokens=9,hidden=32,inter=16,experts=5,topk=3,route_weights=input,global_experts=40");
+    EXPECT_TEXT(moe, &moe,
+                "moe:tokens=9,hidden=32,inter=16,experts=5,topk=3,route_weights=input,global_experts=40,residual=1");
     moe.global_experts = 65537;
     EXPECT_ERROR(nvfp4_problem_moe(&moe, &problem), NVFP4_ERROR_UNSUPPORTED, "global_experts=65537 is past the limit");
     moe.reserved = 1;

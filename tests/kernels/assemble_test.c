@@ -27,6 +27,8 @@ static const char *const layers[] = {
     "gemm:m=256,n=4096,k=2688,input=fp16",
     "gemm:m=256,n=4096,k=464,input=bf16",
     "gemm:m=2048,n=8192,k=28672,input=bf16",
+    "gemm:m=128,n=4096,k=12288,input=bf16,residual=1",
+    "gemm:m=4096,n=4096,k=4096,input=bf16,residual=1",
     "dual:m=1,n=14336,k=4096,input=bf16,weight_scales=swizzled",
     "dual:m=8,n=14336,k=4096,input=bf16",
     "dual:m=512,n=4096,k=7168,weight_scales=swizzled,input_scales=swizzled",

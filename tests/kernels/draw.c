@@ -114,6 +114,7 @@ static void draw_epilogue(uint64_t *state, nvfp4_problem *problem)
     if (problem->gated || op == NV4_OP_MOE || one_in(state, 3))
         problem->activation = draw_activation(state, problem->gated);
     problem->has_bias = one_in(state, 3);
+    problem->has_residual = (op == NV4_OP_GEMM || op == NV4_OP_MOE) && one_in(state, 3);
     problem->interleaved = problem->gated && one_in(state, 3);
     problem->route_weights_on_input = op == NV4_OP_MOE && one_in(state, 3);
     if (op == NV4_OP_MOE && one_in(state, 3))

@@ -167,3 +167,43 @@ Test(known_epilogues, layers)
     }
     cr_expect_eq(nv4_batch_run(&batch, "layers"), 0);
 }
+
+static void number_residual(nv4_operands *operands)
+{
+    int64_t columns = nv4_output_of(&operands->problem)->columns;
+    for (int64_t i = 0; i < operands->host.tokens * columns; i++) {
+        int64_t token = i / columns;
+        ((float *)operands->host.residual)[i] = (float)(-1000 * token - i % columns);
+    }
+}
+
+static double square_plus_residual(int token, int column)
+{
+    return 256 - 1000 * token - column;
+}
+
+/* The residual is 2^-8 and the sum is 1 + 2^-9. Rounded first, the sum would be 1, and the result 1 again. */
+static void set_near_tie(nv4_operands *operands)
+{
+    nv4_call *call = &operands->host;
+    call->weights.global_scale[0].value = (1 + 0x1p-9F) / 16;
+    for (int64_t i = 0; i < call->tokens * operands->problem.rows; i++)
+        nv4_float_store((void *)call->residual, NVFP4_TYPE_BF16, i, 0x1p-8);
+}
+
+Test(known_epilogues, a_residual_comes_after_the_activation_and_before_the_rounding)
+{
+    static const known numbered = {number_residual, .answer = square_plus_residual};
+    static const known near_tie = {set_near_tie, .value = 1 + 0x1p-7};
+    static const int64_t ids[] = {0, -1, 1, -1, -1, 1};
+    nv4_batch batch = {0};
+    add(&batch, "gemm:m=1,n=20,k=16,activation=relu2,residual=1", &numbered, NULL);
+    add(&batch, "gemm:m=70,n=20,k=16,input=bf16,activation=relu2,residual=1", &numbered, NULL);
+    add(&batch, "moe:tokens=1,hidden=16,inter=16,experts=2,topk=2,gated=0,activation=none,residual=1", &numbered, ids);
+    add(&batch, "moe:tokens=3,hidden=16,inter=16,experts=2,topk=2,gated=0,activation=none,residual=1", &numbered, ids);
+    nv4_batch_add_families(&batch, (nv4_case){.problem = "gemm:m=1,n=20,k=16,input=bf16,residual=1",
+                                              .data = {NV4_PATTERN_ONES, .seed = 1, .user = &near_tie},
+                                              .edit = near_tie.edit,
+                                              .inspect = inspect});
+    cr_expect_eq(nv4_batch_run(&batch, "residuals"), 0);
+}

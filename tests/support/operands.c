@@ -55,7 +55,9 @@ static void fill_matrix(builder *build, const nvfp4_operand_info *o, uint8_t *ma
     nvfp4_scale_layout layout = o->is_swizzled ? NVFP4_SCALES_SWIZZLED : NVFP4_SCALES_ROW_MAJOR;
     bool takes_nan = o->name == NVFP4_OPERAND_INPUT_SCALES || o->name == build->takes_nan;
     for (int64_t row = 0; row < o->rows; row++) {
-        if (o->type != NVFP4_TYPE_E4M3)
+        for (int64_t column = 0; o->name == NVFP4_OPERAND_RESIDUAL && column < o->columns; column++)
+            nv4_float_store(matrix + row * o->row_stride, o->type, column, nv4_draw_bias(&build->generator));
+        if (o->type != NVFP4_TYPE_E4M3 && o->name != NVFP4_OPERAND_RESIDUAL)
             nv4_draw_values(&build->generator, o->type, matrix + row * o->row_stride, o->columns);
         for (int64_t column = 0; o->type == NVFP4_TYPE_E4M3 && column < o->columns; column++)
             matrix[nv4_scale_offset(layout, row, column, o->columns, o->row_stride)] =
@@ -305,6 +307,22 @@ static void replace_workspace(nv4_operands *operands, size_t bytes)
                                        ->host;
 }
 
+/* With an odd seed the output is its own residual, so it starts as a copy of that. */
+static bool put_residual_in_place(nv4_operands *operands)
+{
+    if (!operands->host.residual || operands->data.seed % 2 == 0)
+        return true;
+    const nv4_buffer *residual = operands->buffers;
+    while (residual->host != operands->host.residual)
+        residual = residual->next;
+    operands->device.residual = operands->device.output;
+    for (const nv4_span *span = residual->spans; span < residual->spans + residual->span_count; span++)
+        if (!nv4_test_upload((uint8_t *)operands->device.output + span->begin, residual->host + span->begin,
+                             (size_t)(span->end - span->begin)))
+            return false;
+    return true;
+}
+
 bool nv4_operands_upload(nv4_operands *operands, size_t workspace_size)
 {
     if (workspace_size != operands->workspace_size)
@@ -313,7 +331,7 @@ bool nv4_operands_upload(nv4_operands *operands, size_t workspace_size)
         if (!nv4_buffer_upload(buffer))
             return false;
     translate_call(operands);
-    return true;
+    return put_residual_in_place(operands);
 }
 
 bool nv4_operands_poison(nv4_operands *operands)
@@ -321,6 +339,8 @@ bool nv4_operands_poison(nv4_operands *operands)
     for (nv4_buffer *buffer = operands->buffers; buffer; buffer = buffer->next)
         if (buffer->role == NV4_ROLE_OUTPUT && !nv4_buffer_upload(buffer))
             return false;
+    if (!put_residual_in_place(operands))
+        return false;
     return operands->workspace_size <= NV4_COUNTER_BYTES ||
            nv4_test_fill((uint8_t *)operands->device.workspace + NV4_COUNTER_BYTES, NV4_POISON,
                          operands->workspace_size - NV4_COUNTER_BYTES);

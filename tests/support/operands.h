@@ -33,7 +33,8 @@ typedef enum nv4_routing {
 typedef struct nv4_data {
     nv4_pattern pattern;
     nv4_routing routing;
-    uint64_t seed;  /* also draws each global scale's kind: host or device, plain or reciprocal */
+    uint64_t seed;  /* also draws each global scale's kind: host or device, plain or reciprocal. If it is
+                     * odd, a residual is added in place */
     int64_t tokens; /* 0: the problem's largest */
     /* Unless NULL, these stand in for the drawn routing: an experts problem's offsets, an MoE layer's
      * ids, or each group's M. */

@@ -207,6 +207,16 @@ static void compute_by_list(const nvfp4_problem *problem, const nv4_call *call, 
     compute_by_batch(&group, &its_call, &its_tile, expected);
 }
 
+static void add_residual(const nv4_matrix *residual, const nv4_call *call, const nv4_tile *tile, nv4_expected *expected)
+{
+    nv4_row_range rows = nv4_rows_in(call, residual, tile->part, tile->first_token, tile->tokens);
+    for (int64_t i = 0; i < tile->tokens * tile->columns; i++) {
+        const uint8_t *row = rows.values + (rows.first + i / tile->columns) * residual->values.strides.row;
+        expected[i].value += nv4_float_load(row, residual->format->type, tile->first_column + i % tile->columns);
+        expected[i].bound += NV4_FP32_ROUNDOFF * (fabs(expected[i].value) + expected[i].bound);
+    }
+}
+
 void nv4_reference_compute(const nvfp4_problem *problem, const nv4_call *call, const nv4_tile *tile,
                            nv4_expected *expected)
 {
@@ -216,6 +226,10 @@ void nv4_reference_compute(const nvfp4_problem *problem, const nv4_call *call, c
         [NV4_BY_OFFSETS] = compute_by_offsets,
         [NV4_BY_IDS] = compute_by_ids,
     };
-    if (tile->tokens > 0 && tile->columns > 0)
-        ways[problem->routing.grouping](problem, call, tile, expected);
+    const nv4_matrix *residual = &problem->steps[problem->step_count - 1].residual;
+    if (tile->tokens == 0 || tile->columns == 0)
+        return;
+    ways[problem->routing.grouping](problem, call, tile, expected);
+    if (nv4_has(residual))
+        add_residual(residual, call, tile, expected);
 }

@@ -59,7 +59,7 @@ Test(problem, every_key_makes_the_round_trip)
         "gemv:m=5,k=48,l=3,output=fp32,weight_row_stride=32,weight_batch_stride=0,weight_scale_row_stride=5,"
         "weight_scale_batch_stride=27,input_batch_stride=3072,input_scale_batch_stride=384,output_batch_stride=24,"
         "alignment=8,scale_alignment=1,output_alignment=4",
-        "gemm:m=128,n=7168,k=2048,input=bf16",
+        "gemm:m=128,n=7168,k=2048,input=bf16,residual=1",
         "gemm:m=0,n=1,k=16,input=bf16,output=fp16",
         "gemm:m=1..64,n=80,k=32,l=2,weight_scales=swizzled,activation=gelu_tanh,bias=1,segments=48+16+16,"
         "input_row_stride=24,input_scale_row_stride=3,output_row_stride=162",

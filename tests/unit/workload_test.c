@@ -289,6 +289,8 @@ Test(workload, a_plan_passes_the_check_with_fewer_tokens_and_then_with_all)
 {
     static const char *const problems[] = {
         "gemm:m=1..8,n=24,k=64,l=2,input_scales=swizzled",
+        "gemm:m=1..8,n=23,k=64,l=2,residual=1,output_row_stride=52",
+        "moe:tokens=1..4,hidden=32,inter=32,experts=3,topk=2,residual=1,output=fp32",
         "grouped:m=8+0+5,n=24,k=64",
         "experts:m=1..8,n=24,k=64,experts=3",
         "moe:tokens=1..4,hidden=32,inter=32,experts=3,topk=2",

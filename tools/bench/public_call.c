@@ -40,6 +40,7 @@ static nvfp4_status run_gemm(const nv4_public_call *run)
     args.input_scales = call->input_scales;
     args.input_global_scale = call->input_global_scale;
     args.clamp_limit = call->clamp_limit;
+    args.residual = call->residual;
     return nvfp4_run_gemm(run->plan, &args, run->stream);
 }
 
@@ -123,6 +124,7 @@ static nvfp4_status run_moe(const nv4_public_call *run)
     args.up_bias = call->weights.bias;
     args.down_bias = call->down.bias;
     args.expert_map = call->expert_map;
+    args.residual = call->residual;
     return nvfp4_run_moe(run->plan, &args, run->stream);
 }
 

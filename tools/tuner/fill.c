@@ -103,7 +103,8 @@ static nvfp4_status list_pins(const filler *f, const nvfp4_problem *shape, pin_l
             continue;
         }
         nv4_variant_format(&choice.variant, pins->whole);
-        if (origin == NVFP4_ORIGIN_STORED_RECORD && !pin && !f->settings->force && !f->settings->exhaustive) {
+        if (origin == NVFP4_ORIGIN_STORED_RECORD && choice.microseconds > 0 && !pin && !f->settings->force &&
+            !f->settings->exhaustive) {
             nv4_shape_result *entry = &row_for(f, i)->shapes[f->at->shape];
             *entry = (nv4_shape_result){.status = NV4_ROW_SKIPPED, .us = choice.microseconds};
             memcpy(entry->variant, pins->whole, sizeof entry->variant);

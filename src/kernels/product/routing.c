@@ -20,6 +20,7 @@ NV4_PARAMS(route_params, ROUTE_FIELDS)
     F(const float *, route_weights) \
     F(const void *, slot_rows)      \
     F(const void *, expert_outputs) \
+    F(const void *, residual)       \
     F(void *, output)
 NV4_PARAMS(combine_params, COMBINE_FIELDS)
 
@@ -107,6 +108,7 @@ void nv4_add_combine(nv4_recipe *recipe, const nv4_step *step)
     nv4_set_number(values, "hidden", step->output.columns);
     nv4_set_number(values, "is_sorted", pipeline->routes);
     nv4_set_number(values, "weighs_slots", step->applies_route_weights);
+    nv4_set_number(values, "has_residual", nv4_has(&step->residual));
     nv4_set_word(values, "input_type", step->input.format->name);
     nv4_set_word(values, "output_type", step->output.format->name);
     nv4_set_number(values, "output_row_stride", output->strides.row);
@@ -117,6 +119,7 @@ void nv4_add_combine(nv4_recipe *recipe, const nv4_step *step)
     nv4_bind_array(kernel, &ready->route_weights, &problem->routing.route_weights.values);
     nv4_bind_workspace(kernel, &ready->slot_rows, pipeline->slot_rows_at);
     nv4_bind_values(recipe, kernel, &ready->expert_outputs, &step->input);
+    nv4_bind_array(kernel, &ready->residual, &step->residual.values);
     nv4_bind_values(recipe, kernel, &ready->output, &step->output);
 }
 
