@@ -210,7 +210,8 @@ static bool check_overlap(const nvfp4_operand *operands, size_t count)
     uintptr_t out = (uintptr_t)operands->device;
     for (size_t i = 1; i < count; i++) {
         uintptr_t other = (uintptr_t)operands[i].device;
-        if (other && other < out + operands->size && out < other + operands[i].size) {
+        bool adds_in_place = operands[i].name == NVFP4_OPERAND_RESIDUAL && other == out;
+        if (other && !adds_in_place && other < out + operands->size && out < other + operands[i].size) {
             PyErr_SetString(PyExc_ValueError, "out shares memory with another argument; it must have its own");
             return false;
         }

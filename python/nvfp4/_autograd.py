@@ -25,13 +25,18 @@ def _with_gradient(call: Call) -> Any:
     from . import _functions, _gradients  # which import this module
 
     names, options = _functions.PARAMETERS[call.operation], call.options
-    keywords = options._asdict() | {"segments": options.sizes} | call.operands
+    keywords: dict[str, Any] = options._asdict() | {"segments": options.sizes} | call.operands
     keywords |= {name: [keywords[part] for part in parts] for name in names if (parts := call.parts(name))}
+    residual = keywords.pop("residual", None)
     first_keyword = next(index for index, name in enumerate(names) if name in _call.GLOBAL_SCALES)
-    return getattr(_gradients, call.operation)(
+    product = getattr(_gradients, call.operation)(
         *(keywords.get(name) for name in names[:first_keyword]),
         **{name: keywords[name] for name in names[first_keyword:] if name in keywords},
     )
+    if residual is None:
+        return product
+    _call.require_fitting_output("residual", residual.contiguous(), tuple(product.shape), product.dtype)
+    return product + residual
 
 
 def _obstacle(call: Call) -> str | None:

@@ -14,7 +14,8 @@ MATRICES = ("x", "weight", "gate", "up", "down")
 GLOBAL_SCALES = tuple(f"{name}_{kind}" for name in MATRICES for kind in ("scale_2", "global_scale"))
 BIASES = ("bias", "gate_bias", "up_bias", "down_bias")
 _NUMBERS = ("clamp_limit", "alpha")
-_OPTIONS = ("activation", "segments", "max_m", "out_dtype", "interleaved", "route_on_input")
+_FLAGS = ("interleaved", "route_on_input", "constant_weights")
+_OPTIONS = ("activation", "segments", "max_m", "out_dtype", *_FLAGS)
 _LISTS = ("x", "x_scale", "weight", "weight_scale", "max_m")
 
 
@@ -24,6 +25,7 @@ class Options(NamedTuple):
     out_dtype: torch.dtype | None = None
     interleaved: bool = False
     route_on_input: bool = False
+    constant_weights: bool = False
     exact: bool = False  # the plan is for this count of tokens alone
     swizzled: bool = False  # of quantize's result
 
@@ -99,7 +101,7 @@ def _operand(name: str, value: object) -> Tensor | float:
 def from_keywords(operation: str, keywords: dict[str, Any]) -> Call:
     """For the arguments of one of the public functions."""
     given = {name: value for name, value in keywords.items() if value is not None}
-    for name in ("interleaved", "route_on_input"):
+    for name in _FLAGS:
         if not isinstance(given.get(name, False), int):
             raise TypeError(f"{name} is a {type(given[name]).__name__}; it must be True or False")
     _require_companions(operation, given)
@@ -109,8 +111,7 @@ def from_keywords(operation: str, keywords: dict[str, Any]) -> Call:
         given.get("activation", "none"),
         tuple(operator.index(size) for size in given.get("segments", given.get("max_m", ()))),
         given.get("out_dtype"),
-        bool(given.get("interleaved")),
-        bool(given.get("route_on_input")),
+        *[bool(given.get(name)) for name in _FLAGS],
     )
     flat = leaves({name: value for name, value in given.items() if name not in _OPTIONS})
     return Call(operation, {name: _operand(name, value) for name, value in flat.items()}, options)

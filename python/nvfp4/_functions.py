@@ -88,14 +88,20 @@ def linear(
     weight_global_scale: Scale | Sequence[Scale] | None = None,
     bias: Tensor | None = None,
     segments: Sequence[int] = (),
+    residual: Tensor | None = None,
+    constant_weights: bool = False,
     out: Tensor | None = None,
 ) -> Tensor:
     """x @ weight.T + bias, for x [..., K] in fp16 or bf16, and a checkpoint's weight [N, K/2] and scales [N, K/16].
 
     Give exactly one global scale: ModelOpt's `weight_scale_2` or compressed-tensors' `weight_global_scale`.
     `segments` are widths that sum to N, as in a fused QKV. Each has its own global scale.
+    `residual` is added before the one rounding, and may be `out` itself.
     """
-    return _product(("linear", x, weight, weight_scale, weight_scale_2, weight_global_scale, bias, segments, out))
+    return _product((
+        "linear", x, weight, weight_scale, weight_scale_2, weight_global_scale, bias, segments, residual,
+        constant_weights, out,
+    ))  # fmt: skip
 
 
 def gemv(
@@ -109,12 +115,13 @@ def gemv(
     x_scale_2: Scale | None = None,
     x_global_scale: Scale | None = None,
     out_dtype: torch.dtype | None = None,
+    constant_weights: bool = False,
     out: Tensor | None = None,
 ) -> Tensor:
     """weight @ x, for x [K] or [L, K] and weight [M, K/2] or [L, M, K/2]. An operand without L serves all batches."""
     return _product((
         "gemv", x, weight, weight_scale, weight_scale_2, weight_global_scale, x_scale, x_scale_2, x_global_scale,
-        out_dtype, out,
+        out_dtype, constant_weights, out,
     ))  # fmt: skip
 
 
@@ -133,6 +140,8 @@ def gemm(
     clamp_limit: float = 0.0,
     segments: Sequence[int] = (),
     out_dtype: torch.dtype | None = None,
+    residual: Tensor | None = None,
+    constant_weights: bool = False,
     out: Tensor | None = None,
 ) -> Tensor:
     """activation(x @ weight.T + bias), for x [..., K] and weight [N, K/2], or x [L, M, K] and weight [L, N, K/2].
@@ -141,7 +150,7 @@ def gemm(
     """
     return _product((
         "gemm", x, weight, weight_scale, weight_scale_2, weight_global_scale, x_scale, x_scale_2, x_global_scale, bias,
-        activation, clamp_limit or None, segments, out_dtype, out,
+        activation, clamp_limit or None, segments, out_dtype, residual, constant_weights, out,
     ))  # fmt: skip
 
 
@@ -166,6 +175,7 @@ def dual(
     alpha: float = ALPHA,
     interleaved: bool = False,
     out_dtype: torch.dtype | None = None,
+    constant_weights: bool = False,
     out: Tensor | None = None,
 ) -> Tensor:
     """activation(x @ gate.T + gate_bias) * (x @ up.T + up_bias), rounded once. Shapes are as for `gemm`.
@@ -175,7 +185,7 @@ def dual(
     return _product((
         "dual", x, gate, gate_scale, up, up_scale, gate_scale_2, gate_global_scale, up_scale_2, up_global_scale,
         x_scale, x_scale_2, x_global_scale, gate_bias, up_bias, activation, clamp_limit or None,
-        stated_alpha(alpha, activation), interleaved, out_dtype, out,
+        stated_alpha(alpha, activation), interleaved, out_dtype, constant_weights, out,
     ))  # fmt: skip
 
 
@@ -191,6 +201,7 @@ def grouped(
     x_global_scale: Scale | Sequence[Scale] | None = None,
     max_m: Sequence[int] | None = None,
     out_dtype: torch.dtype | None = None,
+    constant_weights: bool = False,
 ) -> list[Tensor]:
     """x[i] @ weight[i].T for every group, in one launch. Each group has its own M, N and K.
 
@@ -198,7 +209,7 @@ def grouped(
     """
     return _product((
         "grouped", x, weight, weight_scale, weight_scale_2, weight_global_scale, x_scale, x_scale_2, x_global_scale,
-        max_m, out_dtype,
+        max_m, out_dtype, constant_weights,
     ))  # fmt: skip
 
 
@@ -229,6 +240,8 @@ def moe(
     route_on_input: bool = False,
     expert_map: Tensor | None = None,
     out_dtype: torch.dtype | None = None,
+    residual: Tensor | None = None,
+    constant_weights: bool = False,
     out: Tensor | None = None,
 ) -> Tensor:
     """The sum over j of route_weights[..., j] * down[e](activation(gate[e] x) * up[e] x), where e is ids[..., j].
@@ -242,7 +255,8 @@ def moe(
     return _product((
         "moe", x, ids, route_weights, gate, gate_scale, up, up_scale, down, down_scale, gate_scale_2, gate_global_scale,
         up_scale_2, up_global_scale, down_scale_2, down_global_scale, gate_bias, up_bias, down_bias, activation,
-        clamp_limit or None, stated_alpha(alpha, activation), interleaved, route_on_input, expert_map, out_dtype, out,
+        clamp_limit or None, stated_alpha(alpha, activation), interleaved, route_on_input, expert_map, out_dtype,
+        residual, constant_weights, out,
     ))  # fmt: skip
 
 

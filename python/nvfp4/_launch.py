@@ -16,7 +16,7 @@ from ._operands import packed, require_device, require_dtype, require_global_sca
 from ._problems import Problem
 
 _MAX_LAUNCHES = 4096
-_ACTIVATIONS = ("x", "x_scale", "ids", "route_weights")
+_ACTIVATIONS = ("x", "x_scale", "ids", "route_weights", "residual")
 _WITH_TOKENS = (*_ACTIVATIONS, "out", "out_scale")
 
 # The keywords that may supply each of the library's operands, where the names differ. Of two, the second divides.
@@ -180,7 +180,9 @@ def _require_separate_output(call: Call) -> None:
     """The launcher sees only one piece's rows."""
     start, size = call.operands["out"].data_ptr(), _span(call.operands["out"])
     for name, other in call.operands.items():
-        if name in _ACTIVATIONS and -_span(other) < other.data_ptr() - start < size:
+        if name not in _ACTIVATIONS or (name == "residual" and other.data_ptr() == start):
+            continue
+        if -_span(other) < other.data_ptr() - start < size:
             raise ValueError(f"out shares memory with {name}; it must have its own")
 
 
@@ -198,7 +200,7 @@ def run_first(call: Call, arguments: tuple[Any, ...], names: Sequence[str]) -> A
     if readied is not call:
         return run(readied)
     require_one_device(call.operands.items(), device)
-    problem = _problems.describe(call, context.max_tokens)
+    problem = _problems.describe(call, context.max_tokens, context.constant_weights)
     if not problem.text:
         return _with_outputs(call).operands["out"]
     if problem.most is not None and problem.tokens[0] > problem.most:

@@ -27,7 +27,7 @@ library = torch.library.Library("nvfp4", "DEF")
 _FACTOR = "Tensor? factor, float number, bool divides"
 CALL = (
     "Tensor[] tensors, float[] numbers, str names,"
-    " str activation, int[] sizes, ScalarType? dtype, bool interleaved, bool route_on_input"
+    " str activation, int[] sizes, ScalarType? dtype, bool interleaved, bool route_on_input, bool constant_weights"
 )
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -84,17 +84,14 @@ def as_arguments(call: Call) -> tuple[Any, ...]:
     """All but `out`."""
     tensors = {name: value for name, value in call.operands.items() if isinstance(value, Tensor) and name != "out"}
     numbers = {name: value for name, value in call.operands.items() if not isinstance(value, Tensor)}
-    activation, sizes, dtype, interleaved, route_on_input, *_ = call.options
-    names = " ".join([*tensors, *numbers])
+    activation, sizes, *others, _exact, _swizzled = call.options
     return (
         list(tensors.values()),
         list(numbers.values()),
-        names,
+        " ".join([*tensors, *numbers]),
         activation,
         list(sizes),
-        dtype,
-        interleaved,
-        route_on_input,
+        *others,
     )
 
 

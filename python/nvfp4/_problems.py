@@ -77,6 +77,8 @@ def _common_fields(call: Call, input_type: str, input_swizzled: bool, weight: La
         "input_scales": "swizzled" if input_swizzled else None,
         "alignment": _alignment(call, _call.MATRICES),
         "scale_alignment": _alignment(call, [f"{name}_scale" for name in _call.MATRICES]),
+        "residual": 1 if "residual" in call.operands else None,
+        "constant_weights": 1 if call.options.constant_weights else None,
         "output_alignment": _alignment(call, ["out"]),
     }
 
@@ -274,11 +276,13 @@ def _global_scale(call: Call, _max_tokens: int) -> Problem:
     return Problem(text, (call.x.numel() // BLOCK,))
 
 
-def describe(call: Call, max_tokens: int) -> Problem:
+def describe(call: Call, max_tokens: int, constant_weights: bool) -> Problem:
     """Its text is empty if there is nothing to plan."""
     for name, (shape, dtype) in _call.outputs(call).items():
-        if name in call.operands:
-            _call.require_fitting_output(name, call.operands[name], shape, dtype)
+        for fitting in call.operands.keys() & {name, "residual"}:
+            _call.require_fitting_output(fitting, call.operands[fitting], shape, dtype)
+    if constant_weights:
+        call = call._replace(options=call.options._replace(constant_weights=True))
     by_operation = {
         "gemv": _gemv,
         "grouped": _grouped,

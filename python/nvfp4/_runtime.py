@@ -40,6 +40,7 @@ class _Settings:
     budget_seconds: float | None
     compiler: str
     trust_shared_cache: bool
+    constant_weights: bool
 
 
 class Counters(NamedTuple):
@@ -123,6 +124,7 @@ class Context:
     def __init__(self, gpu: int, settings: _Settings) -> None:
         self.gpu = gpu
         self.max_tokens = settings.max_tokens
+        self.constant_weights = settings.constant_weights
         self._settings = settings
         self._plans: dict[str, int] = {}
         self._planning = threading.Lock()
@@ -222,6 +224,7 @@ def configure(
     budget_seconds: float | None = None,
     compiler: Literal["auto", "nvjitlink", "nvrtc"] = "auto",
     trust_shared_cache: bool = False,
+    constant_weights: bool = False,
 ) -> None:
     """Replaces all the settings, for every GPU. Later calls plan afresh; captured graphs stay valid.
 
@@ -230,6 +233,8 @@ def configure(
         and "cache-only" raises CacheMissError rather than compile.
     max_tokens: one plan serves 1 to this many tokens, and longer inputs run in pieces. It is part of each problem,
         so give the value that `nvfp4-tune --model` had.
+    constant_weights: promises, for every product, that no unfinished work on the stream writes its weights or block
+        scales. It may then start on them early. Each product also takes this keyword.
     """
     global _settings, launches
     for name, value, choices in (("effort", effort, _abi.EFFORTS), ("compiler", compiler, _abi.COMPILERS)):
@@ -241,7 +246,9 @@ def configure(
         raise ValueError(f"budget_seconds is {budget_seconds}; it must be above 0")
     folder = None if cache_dir is None else os.fsencode(cache_dir)
     with _configuring:
-        _settings = _Settings(folder, effort, int(max_tokens), budget_seconds, compiler, bool(trust_shared_cache))
+        _settings = _Settings(
+            folder, effort, int(max_tokens), budget_seconds, compiler, bool(trust_shared_cache), bool(constant_weights)
+        )
         _contexts.clear()
         launches = {}
 

@@ -100,6 +100,34 @@ def test_out_receives_the_result(device, tokens):
     assert same_bits(out, calls[0]())
 
 
+@pytest.mark.parametrize("tokens", [1, 11])
+def test_a_residual_is_added_before_the_rounding_and_may_be_the_output(device, tokens):
+    x, weight, stack = half(device, tokens, K), fp4(device, K, K), fp4(device, 1, K, K)
+    ids, route = torch.zeros(tokens, 1, dtype=torch.int32, device=device), torch.ones(tokens, 1, device=device)
+    experts = {"up_scale_2": 1.0, "down_scale_2": 1.0, "activation": "none"}
+    once = x.double() @ weight.exact.T
+    twice = x.double() @ stack.exact[0].T @ stack.exact[0].T
+    cases = (
+        (functools.partial(nvfp4.linear, x, *weight, weight_scale_2=1.0), once, 0),
+        (functools.partial(nvfp4.gemm, x, *weight, weight_scale_2=1.0, activation="silu"), silu(once), 0),
+        (functools.partial(nvfp4.moe, x, ids, route, None, None, *stack, *stack, **experts), twice, 2),
+    )
+    for call, exact, roundings in cases:
+        rows = half(device, tokens + 1, K)
+        residual, exact = rows[1:], exact + rows[1:]
+        assert_close(call(residual=residual), exact, BF16, roundings)
+        with pytest.raises(ValueError, match="residual has shape"):
+            call(residual=rows)
+        if tokens > 1:
+            with pytest.raises(ValueError, match="out shares memory"):
+                call(residual=residual, out=rows[:-1])
+        leaf = residual.clone().requires_grad_()
+        call(residual=leaf).sum().backward()
+        assert torch.equal(leaf.grad, torch.ones_like(leaf))
+        call(residual=residual, out=residual)
+        assert_close(residual, exact, BF16, roundings)
+
+
 @pytest.mark.parametrize("dtype", [FP16, BF16])
 def test_autocast_casts_as_it_does_for_pytorchs_linear(device, dtype):
     x, weight, bias = half(device, 3, K, dtype=FP32), fp4(device, N, K), half(device, N, dtype=FP32)

@@ -164,7 +164,7 @@ def test_a_product_with_no_gradient_runs_and_only_backward_fails(device, compile
 def test_the_operators_keep_pytorchs_rules(device):
     x, weight = half(device, 2, 3, K), fp4(device, N, K)
     tensors = [x, weight.values, weight.scales.view(torch.uint8)]  # opcheck cannot compare float8
-    arguments = tensors, [0.5], "x weight weight_scale weight_scale_2", "none", [], None, False, False
+    arguments = tensors, [0.5], "x weight weight_scale weight_scale_2", "none", [], None, False, False, False
     torch.library.opcheck(torch.ops.nvfp4.linear.default, arguments)
 
 
@@ -207,6 +207,21 @@ def test_planning_ahead_leaves_a_call_nothing_to_compile(device):
     got = nvfp4.linear(x, *weight, weight_global_scale=2, segments=(24, 16))
     assert_close(got, x.double() @ weight.exact.T / 2, torch.bfloat16)
     assert nvfp4.counters() == planned
+
+
+def test_constant_weights_are_promised_by_a_call_or_by_the_settings(device, cache_dir):
+    x, weight = half(device, 3, K), fp4(device, N, K)
+    run, given = every_operation(device), inputs(device, 3)
+    expected = run(*given)
+    assert "constant_weights" not in nvfp4.plan(nvfp4.linear, x, *weight, weight_scale_2=1)
+    promised = nvfp4.plan(nvfp4.linear, x, *weight, weight_scale_2=1, constant_weights=True)
+    assert "constant_weights=1" in promised
+    got = nvfp4.linear(x, *weight, weight_scale_2=1, constant_weights=True)
+    assert_close(got, x.double() @ weight.exact.T, torch.bfloat16)
+    nvfp4.configure(cache_dir=cache_dir, max_tokens=8, constant_weights=True)
+    assert nvfp4.plan(nvfp4.linear, x, *weight, weight_scale_2=1) == promised
+    for got, right in zip(run(*given), expected, strict=True):
+        torch.testing.assert_close(got, right)
 
 
 def test_the_support_query_says_why_not(device):
