@@ -152,8 +152,11 @@ static nvfp4_status choose_best(const planner *p, draft *d)
 {
     nvfp4_status status = NVFP4_ERROR_CACHE_MISS;
     for (source from = first_source(p->pin); status == NVFP4_ERROR_CACHE_MISS && from <= last_source(p->pin); from++) {
+        nv4_target target = p->target;
+        if (from == COST_MODEL)
+            nv4_jit_count_clusters(p->jit, &target);
         /* An untimed record counts only with its kernels, so new templates bring a new estimate. */
-        status = from == UNTIMED ? try_source_for_any_gpu(p, d, from) : propose(p, d, from, &p->target);
+        status = from == UNTIMED ? try_source_for_any_gpu(p, d, from) : propose(p, d, from, &target);
     }
     if (status != NVFP4_OK || d->bucket->program)
         return status;

@@ -30,6 +30,7 @@
     X(cuFuncSetAttribute, 9000, (CUfunction function, CUfunction_attribute attribute, int value)) \
     X(cuOccupancyMaxActiveBlocksPerMultiprocessor, 6050, \
       (int *blocks, CUfunction function, int threads, size_t shared_bytes)) \
+    X(cuOccupancyMaxActiveClusters, 11070, (int *clusters, CUfunction function, const CUlaunchConfig *config)) \
     X(cuMemAlloc, 3020, (CUdeviceptr *pointer, size_t bytes)) \
     X(cuMemFree, 3020, (CUdeviceptr pointer)) \
     X(cuMemGetInfo, 3020, (size_t *free_bytes, size_t *total_bytes)) \

@@ -33,6 +33,7 @@ nvfp4_status nv4_jit_create(const nvfp4_context_options *options, nv4_jit **jit)
     if (!made)
         return nv4_fail(NVFP4_ERROR_OUT_OF_MEMORY, "out of host memory for a context");
     pthread_mutex_init(&made->lock, NULL);
+    pthread_mutex_init(&made->census.lock, NULL);
     pthread_cond_init(&made->kernel_settled, NULL);
     made->log = (nv4_log){options->log, options->log_user};
     made->compiler = options->compiler;
@@ -54,6 +55,7 @@ void nv4_jit_destroy(nv4_jit *jit)
     nv4_cache_close(jit->cache);
     nv4_device_close(&jit->device);
     pthread_cond_destroy(&jit->kernel_settled);
+    pthread_mutex_destroy(&jit->census.lock);
     pthread_mutex_destroy(&jit->lock);
     free(jit);
 }

@@ -27,6 +27,10 @@ const nv4_target *nv4_jit_target(const nv4_jit *jit);
  * is coming anyway. */
 bool nv4_jit_has_nvrtc(nv4_jit *jit);
 
+/* Puts the card's counts of resident clusters in a copy of the jit's target, where it can tell them. The first call
+ * compiles, so ask only when a compile is coming anyway. */
+void nv4_jit_count_clusters(nv4_jit *jit, nv4_target *target);
+
 typedef struct nv4_jit_counters {
     uint64_t memory_hits, disk_hits, compiles;
 } nv4_jit_counters;

@@ -58,21 +58,26 @@ static nvfp4_status load(const nv4_jit *jit, const nv4_kernel_spec *spec, const 
 }
 
 /* Sets no error message, so a caller's survives. */
-static void unload(const nv4_jit *jit, nv4_kernel *kernel)
+static void unload_module(const nv4_jit *jit, CUmodule module)
 {
     const nv4_driver *driver = jit->device.driver;
-    if (kernel->module) {
+    if (module) {
         CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
         bool relaxed = driver->cuThreadExchangeStreamCaptureMode(&mode) == CUDA_SUCCESS;
         CUcontext context = jit->device.context;
         /* If this fails the context is gone, and its modules with it. */
         if (driver->cuCtxPushCurrent(context) == CUDA_SUCCESS) {
-            driver->cuModuleUnload(kernel->module);
+            driver->cuModuleUnload(module);
             driver->cuCtxPopCurrent(&context);
         }
         if (relaxed)
             driver->cuThreadExchangeStreamCaptureMode(&mode);
     }
+}
+
+static void unload(const nv4_jit *jit, nv4_kernel *kernel)
+{
+    unload_module(jit, kernel->module);
     free(kernel->unstored.bytes);
     free(kernel);
 }
@@ -115,9 +120,10 @@ static nvfp4_status compile_and_load(nv4_jit *jit, const order *o, nv4_kernel *k
     nv4_compile_report report;
     NV4_TRY(nv4_compile(jit->compilers, jit->compiler, o->source, &cubin, &report));
     atomic_fetch_add(&jit->compiles, 1);
-    nv4_log_message(&jit->log, NVFP4_LOG_DEBUG, "compiled %s for %s with %s: %d registers, %d bytes spilled%s%s",
-                    o->spec->name, o->target->name, nv4_compiler_name(cubin.compiler), report.registers,
-                    report.spill_bytes, report.performance_loss[0] ? "; " : "", report.performance_loss);
+    nvfp4_log_level level = report.spill_bytes || report.performance_loss[0] ? NVFP4_LOG_INFO : NVFP4_LOG_DEBUG;
+    nv4_log_message(&jit->log, level, "compiled %s for %s with %s: %d registers, %d bytes spilled%s%s", o->spec->name,
+                    o->target->name, nv4_compiler_name(cubin.compiler), report.registers, report.spill_bytes,
+                    report.performance_loss[0] ? "; " : "", report.performance_loss);
     kernel->unstored = (nv4_cached_cubin){.key = kernel->item.key,
                                           .bytes = cubin.bytes,
                                           .size = cubin.size,
@@ -264,4 +270,5 @@ void nv4_kernels_unload_all(nv4_jit *jit)
             unload(jit, (nv4_kernel *)item);
         }
     nv4_map_clear(&jit->kernels, free);
+    unload_module(jit, jit->census.module);
 }

@@ -1,1 +1,1 @@
-library_sources += files('choice.c', 'jit.c', 'kernel.c', 'launch.c', 'parallel.c', 'program.c', 'source.c')
+library_sources += files('choice.c', 'clusters.c', 'jit.c', 'kernel.c', 'launch.c', 'parallel.c', 'program.c', 'source.c')

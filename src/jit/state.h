@@ -21,6 +21,14 @@ struct nv4_jit {
     pthread_mutex_t lock; /* of the table and its kernels; never held to compile, load or touch a file */
     pthread_cond_t kernel_settled;
     nv4_map kernels;
+
+    /* The card's count of clusters. The module stays, since unloading may wait for the GPU during a capture. */
+    struct {
+        pthread_mutex_t lock;
+        bool is_taken;
+        CUmodule module;
+        nv4_target target;
+    } census;
 };
 
 typedef struct nv4_kernel {

@@ -15,19 +15,23 @@ typedef struct architecture {
     int arch;
     bool specific;
     int ptx_version, shared_kib, sm_threads, sm_count;
-    double terabytes_per_second, teraflops; /* dense 16-bit, with fp32 sums */
+    double terabytes_per_second, teraflops, fp4_teraflops; /* dense, with fp32 sums */
 } architecture;
 
+/* NVIDIA's published rates. It gives none for GB10 in 16 bits, so that is a quarter of its FP4 rate. */
 static const architecture architectures[] = {
-    {"sm_80", 80, false, 78, 164, 2048, 108, 1.8, 290},   /* A100 */
-    {"sm_86", 86, false, 78, 100, 1536, 84, 0.65, 140},   /* A40 */
-    {"sm_89", 89, false, 81, 100, 1536, 142, 0.8, 300},   /* L40S */
-    {"sm_90a", 90, true, 80, 228, 2048, 132, 3.15, 900},  /* H100 */
-    {"sm_100a", 100, true, 87, 228, 2048, 148, 7, 1800},  /* B200 */
-    {"sm_103a", 103, true, 88, 228, 2048, 148, 7, 1800},  /* B300 */
-    {"sm_120a", 120, true, 87, 100, 1536, 170, 1.6, 220}, /* RTX 5090 */
-    {"sm_121a", 121, true, 88, 100, 1536, 48, 0.25, 100}, /* GB10 */
+    {"sm_80", 80, false, 78, 164, 2048, 108, 2.04, 312, 0},       /* A100 80GB */
+    {"sm_86", 86, false, 78, 100, 1536, 84, 0.696, 150, 0},       /* A40 */
+    {"sm_89", 89, false, 81, 100, 1536, 142, 0.864, 362, 0},      /* L40S */
+    {"sm_90a", 90, true, 80, 228, 2048, 132, 3.35, 989, 0},       /* H100 SXM */
+    {"sm_100a", 100, true, 87, 228, 2048, 148, 7.7, 2250, 9000},  /* B200 */
+    {"sm_103a", 103, true, 88, 228, 2048, 148, 7.7, 2250, 13500}, /* B300 */
+    {"sm_120a", 120, true, 87, 100, 1536, 170, 1.79, 210, 1676},  /* RTX 5090 */
+    {"sm_121a", 121, true, 88, 100, 1536, 48, 0.273, 125, 500},   /* GB10 */
 };
+
+/* The shares of those that the cost model was fitted with, on an H100. */
+static const double MEMORY_SHARE = 3.15 / 3.35, TENSOR_SHARE = 900.0 / 989;
 
 static void describe(const architecture *from, nv4_target *target)
 {
@@ -40,8 +44,9 @@ static void describe(const architecture *from, nv4_target *target)
         .sm_shared = from->shared_kib * KIB,
         .sm_threads = from->sm_threads,
         .sm_count = from->sm_count,
-        .bytes_per_us = from->terabytes_per_second * 1e6,
-        .flops_per_us_per_sm = from->teraflops * 1e6 / from->sm_count,
+        .bytes_per_us = MEMORY_SHARE * from->terabytes_per_second * 1e6,
+        .flops_per_us_per_sm = TENSOR_SHARE * from->teraflops * 1e6 / from->sm_count,
+        .fp4_speedup = from->fp4_teraflops / from->teraflops,
     };
     snprintf(target->name, sizeof target->name, "%s", from->name);
 }
@@ -122,13 +127,12 @@ nvfp4_status nv4_target_restrict(nv4_target *target, const char *features)
 
 int nv4_resident_clusters(const nv4_target *target, int size, int blocks_per_sm)
 {
-    /* SMs come in pairs, and a cluster must lie within one group of at most 18. Most cards have 7 groups
-     * of at least 16 for every 132. */
-    enum { LARGEST_GROUP = 18, USUAL_GROUP = 16 };
+    /* SMs come in pairs, and most cards have 7 groups of at least 16 for every 132. */
+    enum { USUAL_GROUP = 16 };
     int known = target->resident_clusters[blocks_per_sm - 1][size];
     if (known)
         return known;
-    if (size <= 2 || target->sm_count < LARGEST_GROUP)
+    if (size <= 2 || target->sm_count < NV4_LARGEST_SM_GROUP)
         return (int)nv4_max(target->sm_count * blocks_per_sm / size, 1);
-    return target->sm_count / LARGEST_GROUP * (USUAL_GROUP * blocks_per_sm / size);
+    return target->sm_count / NV4_LARGEST_SM_GROUP * (USUAL_GROUP * blocks_per_sm / size);
 }

@@ -6,6 +6,8 @@
 #include <stdbool.h>
 
 enum { NV4_MAX_CLUSTER = 8, NV4_MAX_BLOCKS_PER_SM = 2 };
+/* A cluster must lie within one group of SMs. */
+enum { NV4_LARGEST_SM_GROUP = 18 };
 
 typedef struct nv4_target {
     char name[12];    /* what the compiler is asked for: "sm_90a" */
@@ -20,10 +22,16 @@ typedef struct nv4_target {
     /* The architecture's best-known GPU. A context with a device puts in the real count. */
     int sm_count;
     double bytes_per_us, flops_per_us_per_sm; /* for the cost model */
-    bool lacks_nvrtc;                         /* set when only nvJitLink may be used, which rules out some variants */
+    double fp4_speedup; /* of block-scaled NVFP4 over 16 bits, where there is such an instruction */
+    bool lacks_nvrtc;   /* set when only nvJitLink may be used, which rules out some variants */
     /* By blocks on an SM less 1, and by size. 0 unless the card was asked; see nv4_resident_clusters. */
     short resident_clusters[NV4_MAX_BLOCKS_PER_SM][NV4_MAX_CLUSTER + 1];
 } nv4_target;
+
+static inline bool nv4_has_clusters(const nv4_target *target)
+{
+    return target->features >= 90;
+}
 
 /* How many clusters run at once. Cards of one model differ, so a target that was not asked says the least. */
 int nv4_resident_clusters(const nv4_target *target, int size, int blocks_per_sm);

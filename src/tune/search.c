@@ -409,6 +409,7 @@ nvfp4_status nv4_search_run(nv4_rig *rig, const nv4_search *search, nv4_tune_res
 {
     searcher s = {.search = search, .rig = rig, .untuned = NV4_NO_ENTRY, .start = nv4_seconds()};
     s.target = nv4_search_target(rig->jit);
+    nv4_jit_count_clusters(rig->jit, &s.target);
     s.explorer.exhaustive = search->exhaustive || search->check_only;
     nvfp4_status status = search_with(&s, results);
 

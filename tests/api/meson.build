@@ -10,6 +10,7 @@ foreach name, extra : {
   'choosing': [['toys.c'], toy_functions + ['dlopen']],
   'devices': [[], []],
   'faults': [['heap.c'], heap_functions],
+  'green': [['green.c'], []],
   'named': [[], []],
   'run': [[], []],
   'scaling': [['heap.c', 'toys.c'], heap_functions + toy_functions + ['strcmp', 'memcmp']],
@@ -22,7 +23,7 @@ foreach name, extra : {
   program = executable(name + '_test', name + '_test.c', extra[0],
     c_args: '-DPROJECT_VERSION="@0@"'.format(meson.project_version()),
     link_args: wraps,
-    dependencies: [criterion, fixture_dep])
+    dependencies: [criterion, cuda_headers, fixture_dep])
   test('api-' + name, program, depends: sim_libraries, suite: 'api', timeout: 180)
 endforeach
 

@@ -1,7 +1,9 @@
 /* The order of the search, and tuning inside a host's process. */
 #include "api/internal.h"
+#include "kernels/families.h"
 #include "plant.h"
 #include "support/device.h"
+#include "support/host.h"
 #include "tune/explorer.h"
 #include "tune/search.h"
 
@@ -86,6 +88,14 @@ Test(explorer, gives_up_a_family_that_only_crashes)
 /* ---- nv4_tune, on the simulator ---- */
 
 static bool gemv_is_unproven;
+static const nv4_family *real_few_token; /* if set, the family skips a last token that is odd */
+
+static nvfp4_status run_even_tokens(const nv4_recipe *recipe, const nv4_call *call, const nv4_launcher *launcher)
+{
+    nv4_call shortened = *call;
+    shortened.tokens -= call->tokens % 2;
+    return real_few_token->run(recipe, &shortened, launcher);
+}
 
 /* NOLINTBEGIN(bugprone-reserved-identifier): the linker's names for a wrapped function */
 const nv4_family *__real_nv4_family_at(int index);
@@ -95,6 +105,12 @@ const nv4_family *__wrap_nv4_family_at(int index)
 {
     static nv4_family unproven;
     const nv4_family *family = __real_nv4_family_at(index);
+    if (family && family == real_few_token) {
+        static nv4_family careless;
+        careless = *family;
+        careless.run = run_even_tokens;
+        return &careless;
+    }
     if (!gemv_is_unproven || !family || strcmp(family->name, "gemv") != 0)
         return family;
     if (!unproven.name) {
@@ -194,6 +210,15 @@ Test(tune, nothing_is_stored_if_every_variant_is_wrong)
     cr_assert_str_eq(recorded_family(), "none");
 }
 
+Test(tune, a_variant_that_is_wrong_only_at_a_ragged_count_is_rejected)
+{
+    real_few_token = &nv4_few_token_family;
+    sim->set_free_memory(64 << 10);
+    ASSERT_OK(nv4_problem_parse("gemm:m=16,n=16,k=64,input=fp16", &problem));
+    cr_assert_eq(tune("family=few-token"), NVFP4_ERROR_WRONG_RESULT, "%s", nvfp4_last_error());
+    cr_assert(strstr(nvfp4_last_error(), "16 elements differ"), "%s", nvfp4_last_error());
+}
+
 Test(tune, a_fault_names_its_variant)
 {
     sim->set_rewrite(nv4_plant, "fault:nvfp4_gemv");
@@ -222,4 +247,57 @@ Test(tune, little_memory_means_fewer_copies_and_none_an_error)
     ASSERT_OK(tune("family=gemv"));
     cr_assert(strstr(warnings.data, "memory is short"), "%s", warnings.data);
     cr_assert_str_eq(recorded_family(), "none", "a pinned search is not recorded");
+}
+
+/* ---- The card's count of clusters ---- */
+
+static int questions;
+
+static CUresult only_one_cluster(int *clusters, CUfunction function, const CUlaunchConfig *config)
+{
+    *clusters = function && config->attrs->value.clusterDim.x > 2;
+    questions++;
+    return CUDA_SUCCESS;
+}
+
+/* The blocks that split K in the untuned choice, for a layer with too few tiles to fill the GPU. */
+static int planned_split(const char *folder, nvfp4_effort effort)
+{
+    nvfp4_context_options options;
+    nvfp4_context_options_init(&options);
+    options.cache_dir = folder;
+    options.effort = effort;
+    ASSERT_OK(nvfp4_context_create(&options, &context));
+    ASSERT_OK(nv4_problem_parse("gemm:m=64,n=1536,k=8192,input=bf16", &problem));
+    nvfp4_plan *plan;
+    ASSERT_OK(nvfp4_plan_create(context, &problem, NULL, &plan));
+    nvfp4_choice_info choice;
+    nvfp4_choice_info_init(&choice);
+    ASSERT_OK(nvfp4_plan_get_choice(plan, 0, &choice));
+    int split = (int)strtol(strstr(choice.variant, "split=") + strlen("split="), NULL, 10);
+    nvfp4_plan_destroy(plan);
+    nvfp4_context_destroy(context);
+    cr_assert_eq(sim->usage().modules, 0);
+    return split;
+}
+
+Test(clusters, a_cold_plan_asks_the_card_and_a_warm_one_does_not)
+{
+    setenv("NVFP4_TEST_DEVICES", "sm_90a:132", 1);
+    sim = nv4_test_sim();
+    cr_assert_gt(planned_split("", NVFP4_EFFORT_ESTIMATE), 2);
+    sim->fail_call("cuOccupancyMaxActiveClusters", 2);
+    cr_assert_gt(planned_split("", NVFP4_EFFORT_ESTIMATE), 2, "a card that will not say leaves the guess");
+    cr_assert_not_null(sim->failed_call());
+
+    const nv4_driver *driver;
+    ASSERT_OK(nv4_driver_get(&driver));
+    ((nv4_driver *)driver)->cuOccupancyMaxActiveClusters = only_one_cluster;
+    const char *folder = nv4_test_folder();
+    int split = planned_split(folder, NVFP4_EFFORT_ESTIMATE);
+    cr_assert_leq(split, 2);
+    long compiles = sim->compiles();
+    cr_assert_eq(planned_split(folder, NVFP4_EFFORT_ESTIMATE), split);
+    cr_assert_eq(planned_split(folder, NVFP4_EFFORT_CACHE_ONLY), split);
+    cr_assert(questions == NV4_MAX_BLOCKS_PER_SM * (NV4_MAX_CLUSTER - 2) && sim->compiles() == compiles);
 }

@@ -16,7 +16,7 @@ const char *nv4_takes_block_scaled(const nvfp4_problem *problem, const nv4_targe
 
 double nv4_block_scaled_estimate_us(const nvfp4_problem *problem, const nv4_target *target, const nv4_tiling *tiling)
 {
-    const double fp4_speedup = 4, bytes_per_element = 9.0 / 16, sm_bytes_per_us = 80e3, latency_us = 0.7;
+    const double bytes_per_element = 9.0 / 16, sm_bytes_per_us = 80e3, latency_us = 0.7;
     nv4_product products[NV4_MAX_PRODUCTS];
     nv4_products_of(problem, tiling, products);
     const nv4_product *product = &products[0];
@@ -36,7 +36,7 @@ double nv4_block_scaled_estimate_us(const nvfp4_problem *problem, const nv4_targ
     }
 
     double step_k = (double)geometry.slices * NV4_SLICE;
-    double tensor_us = 2 * step_k * tiling->tile * tiling->tokens / (fp4_speedup * target->flops_per_us_per_sm);
+    double tensor_us = 2 * step_k * tiling->tile * tiling->tokens / (target->fp4_speedup * target->flops_per_us_per_sm);
     double copy_us = step_k * (tiling->tile + tiling->tokens) * bytes_per_element / sm_bytes_per_us;
     double step_us = fmax(tensor_us, copy_us) + latency_us / (tiling->stages * tiling->stages);
     double sm_us = ceil(tiles / target->sm_count) * steps / tiles * step_us;

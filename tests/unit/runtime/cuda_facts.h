@@ -55,6 +55,7 @@
     X(CU_STREAM_CAPTURE_MODE_RELAXED) \
     X(CU_STREAM_CAPTURE_STATUS_NONE) \
     X(CU_STREAM_CAPTURE_STATUS_ACTIVE) \
+    X(CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION) \
     X(CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION) \
     X(CU_TENSOR_MAP_DATA_TYPE_UINT8) \
     X(CU_TENSOR_MAP_DATA_TYPE_UINT16) \
@@ -77,6 +78,7 @@
     X(sizeof(CUlaunchConfig)) \
     X(_Alignof(CUlaunchAttribute)) \
     X(offsetof(CUlaunchAttribute, value.programmaticStreamSerializationAllowed)) \
+    X(offsetof(CUlaunchAttribute, value.clusterDim.z)) \
     X(offsetof(CUlaunchConfig, gridDimY)) \
     X(offsetof(CUlaunchConfig, gridDimZ)) \
     X(offsetof(CUlaunchConfig, blockDimX)) \
