@@ -351,8 +351,8 @@ const char *nv4_tiling_check(const nvfp4_problem *problem, const nv4_target *tar
         return "a block multiplies with tile / (16 * row_blocks) * k_warps warps, which must be from 4 to 16";
     if (tiling->team > 1 && (tiling->split > 1 || target->sm_count < tiling->team))
         return "team=2 needs split=0 or split=1";
-    if (tiling->split > 1 && target->features != 90)
-        return "a split above 1 needs the clusters of sm_90";
+    if (tiling->split > 1 && !nv4_has_clusters(target))
+        return "a split above 1 needs the clusters of sm_90 or later";
 
     nv4_product products[NV4_MAX_PRODUCTS];
     int count = nv4_products_of(problem, tiling, products);
