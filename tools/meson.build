@@ -16,7 +16,8 @@ subdir('cache')
 subdir('model')
 
 tune_tool = executable('nvfp4-tune',
-  'tuner/emit.c', 'tuner/fill.c', 'tuner/ledger.c', 'tuner/main.c', 'tuner/rows.c', 'tuner/self_test.c',
+  'tuner/edges.c', 'tuner/emit.c', 'tuner/fill.c', 'tuner/ledger.c', 'tuner/main.c', 'tuner/rows.c',
+  'tuner/self_test.c',
   cache_command_sources,
   dependencies: [cli_dep, model_dep],
   install: true)

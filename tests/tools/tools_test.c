@@ -237,11 +237,31 @@ Test(tools, the_self_test_names_the_family_that_fails)
     RUN(0, "tune --self-test --family gemv");
     ASSERT_HAS(out, "Simulated");
     ASSERT_HAS(out, "sm_80");
+    ASSERT_HAS(out, "gemv    passed       passed");
     cr_assert_null(strstr(out, "FAILED"));
-    RUN(1, "NVFP4_PLANT=fault:nvfp4_gemv tune --self-test --family gemv --features sm_80");
+    RUN(1, "NVFP4_PLANT=fault:nvfp4_gemv tune --self-test --family gemv --features sm_80 " GEMV);
+    ASSERT_HAS(out, "gemv, long sum:");
     ASSERT_HAS(out, "FAILED");
     ASSERT_HAS(out, "gemv, with the features of sm_80");
     cr_assert_not(exists("cache"));
+}
+
+Test(tools, the_self_test_catches_a_wrong_nan_scale)
+{
+    RUN(1, "NVFP4_PLANT=finite:nvfp4_gemv tune --self-test --family gemv --features sm_80");
+    ASSERT_HAS(out, "gemv    FAILED       passed");
+    ASSERT_HAS(out, "row 127 (first scales 0x01, 0x7F)");
+    cr_assert_null(strstr(out, "with the features of"), "%s", out);
+}
+
+Test(tools, one_report_has_the_self_test_the_times_and_the_records)
+{
+    RUN(0, "tune --self-test --family gemv --features sm_80 --budget 0.001 " GEMV);
+    const char *tuning = strstr(out, "Tuning:");
+    cr_assert(tuning && strstr(out, "checks passed") < tuning, "%s", out);
+    ASSERT_HAS(tuning, " us ");
+    const char *records = strstr(tuning, "nvfp4-records 1");
+    cr_assert(records && strstr(records, GEMV) && !strstr(tuning, "self-test"), "%s", out);
 }
 
 #define ON_B200 "NVFP4_SIM_DEVICES=sm_100a "
@@ -294,6 +314,7 @@ Test(tools, a_native_family_is_tuned_and_self_tested)
     RUN(0, ON_B200 "tune " FP4_GEMM QUICK " --family tcgen05");
     ASSERT_HAS(field(0, "variant"), "family=tcgen05");
     RUN(0, ON_B200 "tune --self-test --family tcgen05");
+    ASSERT_HAS(out, "tcgen05  passed       passed");
     RUN(1, ON_B200 "NVFP4_PLANT=wrong:nvfp4_tcgen05 tune --self-test --family tcgen05");
     ASSERT_HAS(out, "FAILED");
 }

@@ -36,7 +36,9 @@ static nvfp4_status parse(nv4_settings *s, int argc, char **argv)
         {"--arch", "TARGET", "Compile for sm_90a, say, with no GPU. Nothing is timed", .text = &s->shared.arch},
         {"--emit-ptx", NULL, "Print the PTX that a plan would use", .is_set = &s->emit_ptx},
         {"--dry-run", NULL, "Only list the problems", .is_set = &s->dry_run},
-        {"--self-test", NULL, "Check every family on this GPU, and print a report", .is_set = &s->self_test},
+        {"--self-test", NULL,
+         "Check every family on this GPU, and print a report. Given problems, then tune them and add the records",
+         .is_set = &s->self_test},
         {.help = "Problems from a checkpoint:"},
         {"--model", "DIR", "Every NVFP4 layer of the safetensors files in DIR, or of one such file", .text = &s->model},
         {"--engine", "NAME", "Only what transformers or vllm plans. Default: both", .text = &s->engine},
@@ -74,8 +76,9 @@ static nvfp4_status check_combinations(const nv4_settings *s)
     } rules[] = {
         {commands > 1,
          "give only one of --list, --verify, --prune, --merge, --export, --self-test, --emit-ptx and --dry-run"},
-        {(maintains_cache(s) || s->self_test) && (has_problems || shared->variants.count || shared->shard),
-         "--self-test and the commands that look after a cache take no problems, --variant or --shard"},
+        {maintains_cache(s) && (has_problems || shared->variants.count || shared->shard),
+         "the commands that look after a cache take no problems, --variant or --shard"},
+        {s->self_test && (shared->variants.count || shared->shard), "--self-test takes no --variant or --shard"},
         {(s->max_size || s->max_age) && !s->prune, "--max-size and --max-age need --prune"},
         {(s->tp != UNSET || s->ep != UNSET || s->max_tokens != UNSET) && !s->model,
          "--tp, --ep and --max-tokens need --model DIR"},
@@ -146,12 +149,30 @@ static nvfp4_status prepare(nv4_settings *s, int argc, char **argv)
     return nv4_options_resolve(&s->shared, !maintains_cache(s) && !s->self_test);
 }
 
+/* The tuner's own check would not catch what only the self-test does, so nothing is tuned after a failure. */
+static int test_then_tune(const nv4_settings *s)
+{
+    int exit_status = nv4_self_test(s);
+    if (exit_status != NV4_EXIT_OK || s->shared.problems.count == 0)
+        return exit_status;
+    puts("\nTuning:\n");
+    nv4_flush_output();
+    exit_status = nv4_fill_cache(s);
+    if (exit_status == NV4_EXIT_INTERRUPTED)
+        return exit_status;
+    puts("\nRecords:\n");
+    nv4_settings exporting = *s;
+    exporting.export = true;
+    int exported = maintain_cache(&exporting);
+    return exit_status == NV4_EXIT_OK ? exported : exit_status;
+}
+
 static int dispatch(const nv4_settings *s)
 {
     if (maintains_cache(s))
         return maintain_cache(s);
     if (s->self_test)
-        return nv4_self_test(s);
+        return test_then_tune(s);
     if (s->dry_run)
         return nv4_list_problems(s);
     return s->emit_ptx ? nv4_emit_ptx(s) : nv4_fill_cache(s);

@@ -22,5 +22,6 @@ int nv4_fill_cache(const nv4_settings *settings);
 int nv4_list_problems(const nv4_settings *settings);
 int nv4_emit_ptx(const nv4_settings *settings);
 int nv4_self_test(const nv4_settings *settings);
+int nv4_check_edges(const nv4_settings *settings); /* the end of the self-test */
 
 #endif
