@@ -36,6 +36,7 @@ python_launcher = shared_module('launcher', '../python/launcher.c',
   c_args: '-DPy_LIMITED_API=0x030A0000',
   include_directories: public_include,
   dependencies: [python.dependency(version: '>=3.10', required: get_option('python'), disabler: true), system_deps],
+  build_by_default: not meson.is_subproject() and not meson.is_cross_build(),
   name_prefix: '',
   name_suffix: 'abi3.so')
 
