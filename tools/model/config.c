@@ -149,6 +149,7 @@ nvfp4_status nv4_config_read(const nv4_model_file *file, const char *path, nv4_c
     const char *architecture = find_text(config->root, KEYS("model_type"), "");
     config->interleaves_experts = strcmp(architecture, "gpt_oss") == 0;
     config->routes_on_input = strncmp(architecture, "llama4", strlen("llama4")) == 0;
+    config->joins_gate_and_up = strncmp(architecture, "minimax_m3", strlen("minimax_m3")) == 0;
     return read_type(config);
 }
 

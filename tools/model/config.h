@@ -21,6 +21,7 @@ typedef struct nv4_config {
     json_object *root; /* NULL if the checkpoint has no config */
     nvfp4_type type;   /* of the activations */
     bool interleaves_experts, routes_on_input;
+    bool joins_gate_and_up; /* transformers makes one linear layer of them */
 } nv4_config;
 
 /* With no file, every setting is absent. Free the config after a failure too. */

@@ -113,40 +113,46 @@ static nvfp4_status add_fusion(nv4_deriver *self, const nv4_layer_group *group, 
     return nv4_add_problem(self, &problem, first, roles[2] && count == 2 ? "fused QK" : fusions[index].label);
 }
 
+/* Gate and up as one product, for an engine that applies the activation itself. */
+static nvfp4_status add_side_by_side(nv4_deriver *self, nv4_mlp_input input)
+{
+    nvfp4_problem problem;
+    input.activation = NVFP4_ACTIVATION_NONE;
+    NV4_TRY(nv4_start_mlp_problem(self, NV4_OP_GEMM, input, self->options->tp, &problem));
+    problem.gated = false;
+    problem.segment_count = 2;
+    problem.segment_widths[0] = problem.segment_widths[1] = problem.rows;
+    problem.rows *= 2;
+    return nv4_add_problem(self, &problem, input.layer, "gate and up");
+}
+
 static nvfp4_status add_mlp(nv4_deriver *self, const nv4_layer_group *group, bool fused[NV4_ROLE_COUNT])
 {
     nv4_mlp_input input = nv4_find_mlp_input(self, group);
-    nvfp4_problem problem;
+    bool serves_any = self->options->engine == NV4_ANY_ENGINE, serves_vllm = nv4_serves(self, NV4_VLLM);
     /* Neither engine fuses a lone projection with its activation, but others may. */
-    if (!input.layer || (!input.gated && self->options->engine != NV4_ANY_ENGINE))
+    if (!input.layer || (!input.gated && !serves_any))
         return NVFP4_OK;
-    if (input.gated)
-        fused[NV4_ROLE_GATE] = fused[NV4_ROLE_UP] = true;
-    if (input.activation == NVFP4_ACTIVATION_NONE) {
-        NV4_TRY(nv4_findings_add(&self->findings, NV4_FINDING_NOTE, group->name,
-                                 "not fused, since no kernel has the config's activation (%s)", input.activation_name));
-        if (!input.gated || input.layer->role == NV4_ROLE_GATE_UP || !nv4_serves(self, NV4_VLLM))
-            return NVFP4_OK;
-        NV4_TRY(nv4_start_mlp_problem(self, NV4_OP_GEMM, input, self->options->tp, &problem));
-        problem.gated = false;
-        problem.segment_count = 2;
-        problem.segment_widths[0] = problem.segment_widths[1] = problem.rows;
-        problem.rows *= 2;
-        return nv4_add_problem(self, &problem, input.layer, "gate and up");
-    }
+    bool is_pair = input.gated && input.layer->role != NV4_ROLE_GATE_UP;
+    bool is_joined = is_pair && self->config->joins_gate_and_up;
+    bool has_kernel = input.activation != NVFP4_ACTIVATION_NONE;
+    fused[NV4_ROLE_GATE] = fused[NV4_ROLE_UP] = input.gated;
+    fused[NV4_ROLE_GATE_UP] = has_kernel;
+    if ((is_joined && nv4_serves(self, NV4_TRANSFORMERS)) || (is_pair && !has_kernel && serves_vllm))
+        NV4_TRY(add_side_by_side(self, input));
+    if (!has_kernel)
+        return nv4_findings_add(&self->findings, NV4_FINDING_NOTE, group->name,
+                                "not fused, since no kernel has the config's activation (%s)", input.activation_name);
 
-    fused[NV4_ROLE_GATE_UP] = true;
-    for (nv4_engine engine = NV4_TRANSFORMERS; engine <= (input.gated ? NV4_VLLM : NV4_TRANSFORMERS); engine++) {
-        NV4_TRY(
-            nv4_start_mlp_problem(self, input.gated ? NV4_OP_DUAL : NV4_OP_GEMM, input, self->options->tp, &problem));
-        if (engine == NV4_VLLM)
-            nv4_align_to_second_half(&problem);
-        /* A model that stores them fused applies the activation itself. */
-        bool is_planned = engine == NV4_VLLM || input.layer->role != NV4_ROLE_GATE_UP;
-        if (is_planned ? nv4_serves(self, engine) : self->options->engine == NV4_ANY_ENGINE)
-            NV4_TRY(nv4_add_problem(self, &problem, input.layer, input.gated ? "gate and up" : "up and activation"));
-    }
-    return NVFP4_OK;
+    nvfp4_problem problem;
+    const char *part = input.gated ? "gate and up" : "up and activation";
+    NV4_TRY(nv4_start_mlp_problem(self, input.gated ? NV4_OP_DUAL : NV4_OP_GEMM, input, self->options->tp, &problem));
+    if (serves_any || (is_pair && !is_joined && !serves_vllm))
+        NV4_TRY(nv4_add_problem(self, &problem, input.layer, part));
+    if (!input.gated || !serves_vllm)
+        return NVFP4_OK;
+    nv4_align_to_second_half(&problem);
+    return nv4_add_problem(self, &problem, input.layer, part);
 }
 
 nvfp4_status nv4_add_dense(nv4_deriver *self, const nv4_layer_group *group)

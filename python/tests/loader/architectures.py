@@ -32,7 +32,18 @@ from nvfp4._loader.layers import Experts
 AUTO_CLASSES = ("CausalLM", "ImageTextToText", "Seq2SeqLM", "SpeechSeq2Seq", "MultimodalLM")
 DTYPE = torch.float16
 # transformers splits or regroups their stored layers, or departs from their config, which the tool cannot know.
-BEYOND_THE_TOOL = ("aria", "aria_text", "ernie4_5_vl_moe", "hrm_text", "hy_v4", "lara_mini")
+BEYOND_THE_TOOL = (
+    "aria",
+    "aria_text",
+    "ernie4_5_vl_moe",
+    "hrm_text",
+    "hy_v4",
+    "kimi_k25",
+    "lara_mini",
+    "param2moe",
+    "sarvam_moe",
+    "step3p7",
+)
 
 
 class CannotBuild(Exception):
@@ -59,7 +70,14 @@ def image_inputs(config):
     side = side if type(side) is int else 4 * patch
     image, frames = torch.randn(1, 3, side, side), getattr(vision, "temporal_patch_size", 1)
     patches = {"pixel_values": torch.randn(16, 3 * frames * patch**2), "image_grid_thw": torch.tensor([[1, 4, 4]])}
-    return [{"pixel_values": image}, {"pixel_values": image, "image_sizes": torch.tensor([[side, side]])}, patches]
+    places = torch.cartesian_prod(torch.arange(6), torch.arange(6))[None]
+    return [
+        {"pixel_values": image},
+        {"pixel_values": image, "image_sizes": torch.tensor([[side, side]])},
+        patches,
+        patches | {"pixel_values": torch.randn(16, 3, patch, patch)},
+        {"pixel_values": torch.rand(1, 36, 3 * patch**2), "image_position_ids": places},
+    ]
 
 
 def list_trials(config):

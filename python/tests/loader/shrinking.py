@@ -24,6 +24,7 @@ SIZES = {
     r"\w*head_(dim|size)|d_kv|mamba_d_head|kv_channels|\w*lora_rank|\w*_latent_size|hidden_size_per_layer_input": HEAD,
     r"\w*state_size|mamba_d_state|\w*chunk_size|time_step_rank|mamba_dt_rank|laurel_rank": 16,
     r"base_channels|codebook_size|latent_channels|num_embeddings": HEAD,
+    r"mm_tokens_per_image": 4,
     r"mamba_d_ssm": 2 * HIDDEN,
     r"\w*(intermediate|ffn|ff|inner|mlp)(_hidden)?_(size|dim)\w*|d_ff|dff|n_inner|dim_ff": 96,
     r"\w*hidden_(size|dim)|d_model|n_embd|\w*emb(ed|edding)?_(dim|size)": HIDDEN,
@@ -33,6 +34,12 @@ SIZES = {
 # Sizes that some configs leave as None, and their models need.
 NEEDED = r"num_experts\w*|n_(routed|shared)_experts|moe_intermediate_size|top_k_experts|head_dim|num_key_value_heads"
 GEMMA4 = {"enable_moe_block": True, "attention_k_eq_v": True, "num_global_key_value_heads": 1, "global_head_dim": 64}
+GEMMA4_VISION = {
+    "num_attention_heads": HEADS,
+    "num_key_value_heads": HEADS,
+    "head_dim": HEAD,
+    "position_embedding_size": 8,
+}
 ZAMBA = {"attention_head_dim": 2 * HEAD, "attention_hidden_size": 2 * HIDDEN}
 EXCEPTIONS = {
     "chameleon": {"vocabulary_map": {"<image>": 100}},
@@ -48,9 +55,13 @@ EXCEPTIONS = {
         "rope_parameters": {"rope_type": "default", "rope_theta": 1e4, "mrope_section": [5, 5, 6]}
     },
     "emu3": {"vocabulary_map": {"<image>": 100, "<|extra_200|>": 101}},
+    "gemma4": {
+        "vision_config": {"hidden_size": HIDDEN, "intermediate_size": 96, "num_hidden_layers": 1} | GEMMA4_VISION
+    },
     "gemma4_text": GEMMA4,
     "gpt_neo": {"attention_types": [[["global", "local"], 1]], "attention_layers": ["global", "local"]},
     "lfm2_moe": {"layer_types": ["conv", "full_attention"]},
+    "llama4_vision_model": {"intermediate_size": 4 * HIDDEN, "vision_output_dim": HIDDEN},
     "mamba2": {"num_heads": 4},
     "mimo_v2_flash": {"num_key_value_heads": 1},
     "phimoe": {"num_experts_per_tok": 2},

@@ -266,3 +266,21 @@ def test_quantising_as_it_loads(device, tmp_path, model_type, config, count):
     assert distance(logits, checkpoint.exact(IDS).logits) < 0.3
     model.save_pretrained(tmp_path / "saved")
     assert torch.equal(nvfp4.from_pretrained(tmp_path / "saved", device=device)(IDS.to(device)).logits, logits)
+
+
+def test_a_checkpoints_own_code(device, tmp_path, monkeypatch):
+    monkeypatch.setattr(transformers.dynamic_module_utils, "HF_MODULES_CACHE", str(tmp_path / "modules"))
+    checkpoint = make(tmp_path / "model", "llama")
+    (checkpoint.folder / "own.py").write_text(
+        "import transformers\n"
+        "class OwnConfig(transformers.LlamaConfig):\n    model_type = 'own'\n"
+        "class OwnModel(transformers.LlamaForCausalLM):\n    config_class = OwnConfig\n"
+    )
+    checkpoint.edit_config(
+        model_type="own", auto_map={"AutoConfig": "own.OwnConfig", "AutoModelForCausalLM": "own.OwnModel"}
+    )
+    with pytest.raises(ValueError, match="trust_remote_code"):
+        nvfp4.from_pretrained(checkpoint.folder, device=device)
+    model = nvfp4.from_pretrained(checkpoint.folder, device=device, trust_remote_code=True)
+    assert type(model).__name__ == "OwnModel"
+    assert_same_logits(model, checkpoint.exact)
