@@ -93,6 +93,12 @@ typedef enum nvfp4_activation {
     NVFP4_ACTIVATION_SWIGLUSTEP = 7  /* min(silu(gate), clamp_limit) up */
 } nvfp4_activation;
 
+/* The arithmetic that a product may use. docs/fp8.md defines FP8's. */
+typedef enum nvfp4_compute {
+    NVFP4_COMPUTE_EXACT = 0,
+    NVFP4_COMPUTE_FP8 = 1 /* weights and a 16-bit input are rounded to e4m3 where that is faster */
+} nvfp4_compute;
+
 /* An operand's fp32 factor; 1 after init. A plain value: this struct will never change. */
 typedef struct nvfp4_global_scale {
     const float *device; /* read when the kernel runs; for stacked experts, one for each */
@@ -204,6 +210,8 @@ typedef struct nvfp4_choice_info {
     double microseconds; /* as tuned; 0 if it was never timed */
     nvfp4_origin origin;
     int32_t kernel_count;
+    nvfp4_compute compute; /* the arithmetic that it uses, of those that the problem permits */
+    int32_t reserved;
 } nvfp4_choice_info;
 
 NVFP4_API void nvfp4_plan_options_init_sized(nvfp4_plan_options *options, size_t size);
@@ -391,7 +399,7 @@ typedef struct nvfp4_gemm_desc {
     /* Not in dual. Nonzero: a residual is added in fp32, after the activation. It has the output's type,
      * strides and alignment, and may be the output itself. */
     int32_t has_residual;
-    int32_t reserved;
+    nvfp4_compute compute;
 } nvfp4_gemm_desc;
 
 typedef struct nvfp4_gemm_args {
@@ -463,7 +471,7 @@ typedef struct nvfp4_grouped_desc {
     int32_t alignment, scale_alignment, output_alignment;
     int32_t reserved;
     int32_t constant_weights; /* as in a GEMV descriptor */
-    int32_t reserved_2;
+    nvfp4_compute compute;
 } nvfp4_grouped_desc;
 
 typedef struct nvfp4_group_args {
@@ -514,7 +522,7 @@ typedef struct nvfp4_experts_desc {
     int32_t has_bias;         /* [experts,N] for each projection, of the output's type */
     int32_t interleaved;      /* as in a dual descriptor */
     int32_t constant_weights; /* as in a GEMV descriptor */
-    int32_t reserved_2;
+    nvfp4_compute compute;
 } nvfp4_experts_desc;
 
 typedef struct nvfp4_experts_args {
@@ -575,7 +583,7 @@ typedef struct nvfp4_moe_desc {
     int32_t route_weights_on_input; /* nonzero: they multiply x, and not the expert's output */
     int32_t constant_weights;       /* as in a GEMV descriptor */
     int32_t has_residual;           /* as in a GEMM descriptor */
-    int32_t reserved_2;
+    nvfp4_compute compute;
 } nvfp4_moe_desc;
 
 typedef struct nvfp4_moe_args {

@@ -50,11 +50,11 @@ static const field gemv_fields[] = {
 static const field gemm_fields[] = {
     AS(m, tokens), AS(min_m, min_tokens), AS(n, rows), SAME(k), FORMATS, BATCHES, ROW_STRIDES, EPILOGUE,
     SAME(input_scale_layout), AS(input_scale_row_stride, strides.input_scales.row),
-    SAME(segment_count), SAME(segment_widths), SAME(has_residual), RESERVED(reserved), END};
+    SAME(segment_count), SAME(segment_widths), SAME(has_residual), SAME(compute), END};
 #undef DESC
 
 #define DESC nvfp4_grouped_desc
-static const field grouped_fields[] = {FORMATS, SAME(input_scale_layout), RESERVED(reserved), RESERVED(reserved_2), END};
+static const field grouped_fields[] = {FORMATS, SAME(input_scale_layout), RESERVED(reserved), SAME(compute), END};
 #undef DESC
 
 #define DESC nvfp4_experts_desc
@@ -62,7 +62,7 @@ static const field experts_fields[] = {
     AS(m, tokens), AS(min_m, min_tokens), AS(n, rows), SAME(k), SAME(experts), FORMATS, ROW_STRIDES, EPILOGUE,
     SAME(gated), SAME(input_scale_layout), AS(input_scale_row_stride, strides.input_scales.row),
     AS(weight_expert_stride, strides.weights.batch), AS(weight_scale_expert_stride, strides.weight_scales.batch),
-    RESERVED(reserved), RESERVED(reserved_2), END};
+    RESERVED(reserved), SAME(compute), END};
 #undef DESC
 
 #define DESC nvfp4_moe_desc
@@ -71,7 +71,7 @@ static const field moe_fields[] = {
     FORMATS, ROW_STRIDES, EPILOGUE, SAME(gated), SAME(id_type), SAME(route_weights_on_input),
     AS(up_expert_stride, strides.weights.batch), AS(up_scale_expert_stride, strides.weight_scales.batch),
     AS(down_expert_stride, strides.down.batch), AS(down_scale_expert_stride, strides.down_scales.batch),
-    SAME(has_residual), RESERVED(reserved), RESERVED(reserved_2), END};
+    SAME(has_residual), RESERVED(reserved), SAME(compute), END};
 #undef DESC
 
 #define DESC nvfp4_quantize_desc

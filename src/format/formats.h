@@ -6,6 +6,9 @@
 #include <stdbool.h>
 
 #define NV4_MAX_K (INT64_C(1) << 20)
+
+/* Under compute=fp8, the most of K that the tensor cores add up in their short sums. */
+enum { NV4_FP8_CARRY = 4096 };
 #define NV4_MAX_OPERAND_BYTES (INT64_C(1) << 40)
 
 enum { NV4_SCALE_BLOCK = 16 }; /* elements of FP4 along K that share a scale */

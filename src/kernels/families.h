@@ -9,6 +9,7 @@ extern const nv4_family nv4_one_token_family;
 extern const nv4_family nv4_few_token_family;
 extern const nv4_family nv4_tiled_family;
 extern const nv4_family nv4_wgmma_family;
+extern const nv4_family nv4_wgmma_fp8_family;
 extern const nv4_family nv4_quantize_family;
 extern const nv4_family nv4_measure_family;
 extern const nv4_family nv4_gemv_cvt_family;

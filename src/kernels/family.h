@@ -109,6 +109,7 @@ struct nv4_family {
     int knob_count;
     /* It has never run on real hardware, so it is used only if pinned or checked by the tuner. */
     bool unproven;
+    nvfp4_compute compute; /* the arithmetic of its own kernels. A problem only permits one */
     /* Each returns NULL for yes, or else a static sentence that gives the rule. */
     const char *(*takes)(const nvfp4_problem *problem, const nv4_target *target);
     const char *(*check)(const nvfp4_problem *problem, const nv4_target *target, const int *knobs);

@@ -16,6 +16,7 @@ library_sources += files(
   'pin.c',
   'product/cost.c',
   'product/division.c',
+  'product/fp8.c',
   'product/launch.c',
   'product/pipeline.c',
   'product/routing.c',
@@ -29,4 +30,5 @@ library_sources += files(
   'tiled.c',
   'variant.c',
   'wgmma.c',
+  'wgmma_fp8.c',
 )

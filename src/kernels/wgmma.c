@@ -17,10 +17,11 @@ static const nv4_knob knobs[] = {
     NV4_KNOB("staged", 0, 1),
 };
 
-static nvfp4_status encode(const nv4_recipe *recipe, const nv4_phase *phase, nv4_product_params *params,
-                           const nv4_launcher *launcher)
+nvfp4_status nv4_encode_wgmma_input(const nv4_recipe *recipe, const nv4_phase *phase, nv4_product_params *params,
+                                    const nv4_launcher *launcher)
 {
-    enum { SLAB = 64 };
+    enum { SLAB_BYTES = 128 };
+    int element_bytes = phase->input.format->bits / 8;
     const nv4_product *product = &phase->product;
     uint64_t row = (uint64_t)phase->input.values.strides.row, batch = (uint64_t)params->input_batch_stride;
     int64_t box_rows =
@@ -28,19 +29,21 @@ static nvfp4_status encode(const nv4_recipe *recipe, const nv4_phase *phase, nv4
     nv4_tensor_view view = {
         .base = (const char *)params->groups.input -
                 params->groups.entry.first_token * row /* a list's groups are staged together */,
-        .element_bytes = NV4_HALF_BYTES,
+        .element_bytes = element_bytes,
         .rank = 3,
         .sizes = {(uint64_t)phase->input.columns, params->input_tokens, batch ? (uint64_t)product->batches : 1},
         .strides = {row, batch ? batch : row},
-        .box = {SLAB, (uint32_t)box_rows, 1},
-        .swizzle_bytes = SLAB * NV4_HALF_BYTES,
+        .box = {(uint32_t)(SLAB_BYTES / element_bytes), (uint32_t)box_rows, 1},
+        .swizzle_bytes = SLAB_BYTES,
     };
     (void)recipe;
     return launcher->encode(launcher, &view, (void *)params->input_map);
 }
 
-static const nv4_multiplier multiplier = {
-    .kernel_name = "nvfp4_wgmma", .template_path = "product.ptx", .instruction = "wgmma", .encode = encode};
+static const nv4_multiplier multiplier = {.kernel_name = "nvfp4_wgmma",
+                                          .template_path = "product.ptx",
+                                          .instruction = "wgmma",
+                                          .encode = nv4_encode_wgmma_input};
 
 static nv4_tiling tiling_of(const nvfp4_problem *problem, const int *knob)
 {

@@ -19,6 +19,11 @@ static const char *layout_names(int64_t value)
     return WORD_AT(value, "row_major", "swizzled");
 }
 
+static const char *compute_names(int64_t value)
+{
+    return WORD_AT(value, "exact", "fp8");
+}
+
 static const char *side_names(int64_t value)
 {
     return WORD_AT(value, "output", "input");
@@ -100,6 +105,7 @@ const nv4_key nv4_keys[] = {
     {FIELD("global_experts", MOE, NV4_KEY_SIZE, global_experts), RANGE(0, NV4_MAX_GLOBAL_EXPERTS)},
     {FIELD("segments", GEMM, NV4_KEY_SEGMENTS, segment_count), RANGE(1, NV4_MAX_ROWS)},
     {FIELD("residual", GEMM | MOE, NV4_KEY_FLAG, has_residual)},
+    {WORD("compute", PRODUCTS & ~GEMV, compute, compute_names, ANY)},
     {FIELD("constant_weights", PRODUCTS, NV4_KEY_FLAG, constant_weights)},
 
     {ROW_STRIDE("weight_row_stride", BATCHED, strides.weights.row)},

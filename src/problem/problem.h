@@ -54,6 +54,7 @@ struct nvfp4_problem {
     nv4_layout strides; /* as stated: NVFP4_PACKED where packed. The steps have them as numbers */
     int alignment, scale_alignment, output_alignment;
     nvfp4_activation activation;
+    nvfp4_compute compute;
     bool gated, has_bias, has_residual, interleaved, route_weights_on_input, constant_weights;
     int segment_count; /* at least 1; the widths sum to rows */
     int64_t segment_widths[NVFP4_MAX_SEGMENTS];

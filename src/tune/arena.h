@@ -10,10 +10,11 @@ typedef struct nv4_workload {
     nv4_rig *rig;
     nvfp4_problem problem; /* with the tokens that calls have now; the buffers have room for `largest` */
     nvfp4_problem largest;
-    int copies;       /* of the weights */
-    int calls;        /* in one pass */
-    int routing_sets; /* call i takes set i, as far as they go */
-    nv4_work work;    /* of one call, averaged over a pass */
+    nvfp4_compute compute; /* the arithmetic of the expected output */
+    int copies;            /* of the weights */
+    int calls;             /* in one pass */
+    int routing_sets;      /* call i takes set i, as far as they go */
+    nv4_work work;         /* of one call, averaged over a pass */
     struct {
         int64_t start; /* in the arena */
         int64_t copy_bytes, bytes;

@@ -25,7 +25,7 @@ NV4_PARAMS(nv4_side_block, NV4_SIDE_FIELDS)
     F(CUdeviceptr, offsets) F(CUdeviceptr, slots) F(CUdeviceptr, route_weights) F(CUdeviceptr, factors) \
     F(CUdeviceptr, bias) F(int64_t, bias_batch_stride) F(uint32_t, bias_type) \
     F(uint32_t, row_step) F(uint32_t, row_phase) F(uint32_t, row_tiles) F(uint32_t, topk) \
-    F(float, factor) F(float, tolerance)
+    F(float, factor) F(float, tolerance) F(uint32_t, is_fp8)
 NV4_PARAMS(nv4_multiply_block, NV4_MULTIPLY_FIELDS)
 
 #define NV4_ACTIVATE_FIELDS(F) \
@@ -35,7 +35,7 @@ NV4_PARAMS(nv4_activate_block, NV4_ACTIVATE_FIELDS)
 
 #define NV4_GATHER_FIELDS(F) \
     F(CUdeviceptr, pairs) F(CUdeviceptr, expert_pairs) F(CUdeviceptr, places) F(CUdeviceptr, route_weights) \
-    F(int64_t, count) F(int64_t, columns) F(int64_t, topk)
+    F(int64_t, count) F(int64_t, columns) F(int64_t, topk) F(uint32_t, is_fp8)
 NV4_PARAMS(nv4_gather_block, NV4_GATHER_FIELDS)
 
 #define NV4_CONVERT_FIELDS(F) \

@@ -32,6 +32,20 @@ static float tolerance(int64_t k)
     return 0x1p-16F * fmaxf(1, sqrtf((float)k / 16384));
 }
 
+static bool is_fp8(const job *work)
+{
+    return work->workload->compute == NVFP4_COMPUTE_FP8;
+}
+
+/* Of the root of sum (a b)^2, of which one missing block of 16 is about 4 / sqrt(K). The cuts of a short sum add up as
+ * noise does. An input that a step made may round either way, so the reference leaves it as it is, and allows for
+ * six deviations of that rounding. */
+static float fp8_tolerance(const nv4_matrix *input)
+{
+    float cuts = 0x1p-13F * (3 * sqrtf((float)nv4_min(input->columns, NV4_FP8_CARRY)) + 32);
+    return input->place == NV4_IN_CALL ? cuts : 0.17F;
+}
+
 static nv4_side_block side_of(const job *work, const nv4_matrix *matrix)
 {
     if (matrix->place != NV4_IN_CALL)
@@ -71,7 +85,8 @@ static nvfp4_status multiply(const job *work, const nv4_step *step, const nv4_ma
         .row_step = (uint32_t)weights->row_step,
         .row_phase = weights->values.offset != 0,
         .topk = (uint32_t)work->part.topk,
-        .tolerance = tolerance(weights->columns),
+        .tolerance = is_fp8(work) ? fp8_tolerance(&step->input) : tolerance(weights->columns),
+        .is_fp8 = is_fp8(work),
     };
     for (int i = 0; i < step->segment_count; i++) {
         nvfp4_global_scale scale = nv4_global_scales_in(&work->call, weights)[i];
@@ -115,6 +130,7 @@ static nvfp4_status launch_combine(const job *work, const nv4_step *step)
         .count = step->output.rows * step->output.columns,
         .columns = step->output.columns,
         .topk = step->input.rows_per_token,
+        .is_fp8 = is_fp8(work),
     };
     return nv4_rig_for_each(work->workload->rig, NV4_RIG_COMBINE, p.count, &(nv4_rig_params){.combine = p});
 }

@@ -82,9 +82,11 @@ bool nv4_entrant_check(nv4_entrant *entrant)
 {
     nv4_rig *rig = entrant->workload->rig;
     size_t workspace_bytes = nv4_program_recipe(entrant->program)->workspace_bytes;
+    nvfp4_status status = nv4_workload_expect(entrant->workload, entrant->trial.candidate.variant.family->compute);
     double start = nv4_seconds(), error;
     watch(entrant->search, &entrant->trial.candidate, 1e-6 * entrant->trial.candidate.estimate_us);
-    nvfp4_status status = nv4_rig_reserve(rig, &rig->workspace, workspace_bytes);
+    if (status == NVFP4_OK)
+        status = nv4_rig_reserve(rig, &rig->workspace, workspace_bytes);
     if (status == NVFP4_OK)
         status = nv4_check(entrant->workload, workspace_bytes, run, entrant, &error);
     if (entrant->call_seconds == 0)

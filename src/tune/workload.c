@@ -93,6 +93,15 @@ nvfp4_status nv4_workload_set_tokens(nv4_workload *workload, int64_t tokens)
     return nv4_rig_wait(workload->rig);
 }
 
+nvfp4_status nv4_workload_expect(nv4_workload *workload, nvfp4_compute compute)
+{
+    if (compute == workload->compute)
+        return NVFP4_OK;
+    workload->compute = compute;
+    NV4_TRY(nv4_reference_launch(workload));
+    return nv4_rig_wait(workload->rig);
+}
+
 nvfp4_status nv4_workload_create(nv4_rig *rig, const nvfp4_problem *problem, nv4_workload **created)
 {
     nv4_workload *workload = calloc(1, sizeof *workload);

@@ -12,6 +12,9 @@ void nv4_workload_destroy(nv4_workload *workload); /* NULL is fine */
  * the expected output follow, at the cost of one run of the reference. A list's groups all shrink alike. */
 nvfp4_status nv4_workload_set_tokens(nv4_workload *workload, int64_t tokens);
 
+/* Makes the expected output that of this arithmetic, if it is not yet. At first it is exact. */
+nvfp4_status nv4_workload_expect(nv4_workload *workload, nvfp4_compute compute);
+
 /* Writes the operands and the expected output again, after a kernel that may have damaged them. */
 nvfp4_status nv4_workload_fill(nv4_workload *workload);
 

@@ -131,6 +131,24 @@ Test(descriptors, the_fields_that_came_after_the_first_release)
     EXPECT_INVALID(nvfp4_problem_moe(&moe, &problem), "it must be 0");
 }
 
+#define EXPECT_FP8(op, text, ...)                                      \
+    do {                                                               \
+        nvfp4_##op##_desc desc;                                        \
+        nvfp4_##op##_desc_init_sized(&desc, sizeof desc, __VA_ARGS__); \
+        desc.compute = NVFP4_COMPUTE_FP8;                              \
+        EXPECT_TEXT(op, &desc, text ",compute=fp8");                   \
+    } while (0)
+
+Test(descriptors, every_product_of_many_tokens_takes_compute)
+{
+    const int64_t m = 9, n = 7, k = 32;
+    EXPECT_FP8(gemm, "gemm:m=9,n=7,k=32", m, n, k);
+    EXPECT_FP8(dual, "dual:m=9,n=7,k=32", m, n, k);
+    EXPECT_FP8(grouped, "grouped:m=9,n=7,k=32", 1, &m, &n, &k);
+    EXPECT_FP8(experts, "experts:m=9,n=7,k=32,experts=5", m, n, k, 5);
+    EXPECT_FP8(moe, "moe:tokens=9,hidden=32,inter=16,experts=5,topk=3", m, k, 16, 5, 3);
+}
+
 #define EXPECT_CONSTANT_WEIGHTS(op, text, ...)                         \
     do {                                                               \
         nvfp4_##op##_desc desc;                                        \

@@ -38,6 +38,9 @@ static const char *const layers[] = {
     "moe:tokens=256,hidden=4096,inter=1536,experts=128,topk=8",
     "moe:tokens=256,hidden=2880,inter=2880,experts=32,topk=4,bias=1,interleaved=1,activation=swiglu_oai",
     "moe:tokens=64,hidden=5120,inter=8192,experts=8,global_experts=16,topk=1,route_weights=input",
+    "gemm:m=256,n=8192,k=28672,input=bf16,compute=fp8",
+    "dual:m=2048,n=12288,k=4096,input=bf16,compute=fp8",
+    "moe:tokens=4096,hidden=7168,inter=2048,experts=256,topk=8,compute=fp8",
     "quantize:m=4096,k=7168,input=bf16,output_scales=swizzled",
 };
 

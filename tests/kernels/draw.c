@@ -2,6 +2,7 @@
 
 #include "base/arith.h"
 #include "format/numbers.h"
+#include "problem/keys.h"
 #include "support/host.h"
 
 #include <math.h>
@@ -279,6 +280,8 @@ static bool visit_one(nv4_spread *spread, nv4_coverage *coverage, const nv4_targ
     nvfp4_problem problem;
     nv4_variant variant = {0};
     nv4_draw_problem(&spread->state, op, work, &problem);
+    if (nv4_key_of_field(op, offsetof(nvfp4_problem, compute)))
+        problem.compute = coverage->family->compute;
     if (!nv4_draw_variant(&spread->state, coverage, &problem, target, only_new, &variant))
         return false;
     spread->visit(spread->user, &problem, &variant);

@@ -21,7 +21,7 @@ endif
 sim_machine = static_library('sim_machine',
   'instructions/barrier.c', 'instructions/bulk_copy.c', 'instructions/convert.c', 'instructions/copy.c',
   'instructions/float.c', 'instructions/integer.c', 'instructions/mbarrier.c', 'instructions/memory.c',
-  'instructions/mma.c', 'instructions/move.c', 'instructions/tcgen05.c', 'instructions/tcgen05_mma.c',
+  'instructions/mma.c', 'instructions/mma_fp8.c', 'instructions/move.c', 'instructions/tcgen05.c', 'instructions/tcgen05_mma.c',
   'instructions/warp.c', 'instructions/wgmma.c',
   'machine/access.c', 'machine/fault.c', 'machine/launch.c', 'machine/memory.c', 'machine/schedule.c',
   'machine/tensor_memory.c', 'ptx/decode.c', 'ptx/lexer.c', 'ptx/parse.c',

@@ -1,6 +1,6 @@
 /* Runs every family on a real GPU, and then the same variants, so the same PTX, on a simulated twin of it. The inputs
- * are exactly summable, so the outputs must have the same bits. One process can load only one driver, so each side
- * runs in a child. */
+ * are exactly summable, or are FP8's, whose short sums the simulator follows. So the outputs must have the same bits.
+ * One process can load only one driver, so each side runs in a child. */
 #include "base/arith.h"
 #include "support/harness.h"
 
@@ -27,6 +27,9 @@ static const struct {
     {"gemm:m=130,n=264,k=1024,input=fp16", "family=wgmma", 90, true},
     {"gemm:m=40,n=200,k=2048,input=bf16,output=fp32", "family=wgmma,split=2", 90, true},
     {"dual:m=48,n=136,k=464,activation=none", "family=wgmma", 90, true},
+    {"gemm:m=72,n=128,k=32,input=bf16,output=fp32,compute=fp8", "family=wgmma-fp8", 90, true},
+    {"gemm:m=130,n=136,k=1024,input=fp16,output=fp32,compute=fp8", "family=wgmma-fp8", 90, true},
+    {"gemm:m=72,n=100,k=8208,input=bf16,output=fp32,compute=fp8", "family=wgmma-fp8,split=1", 90, true},
     {"experts:m=50,n=128,k=256,experts=5,input=bf16", NULL, 80, false},
     {"quantize:m=37,k=464", NULL, 80, false},
 };

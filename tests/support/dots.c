@@ -3,6 +3,7 @@
 #include "format/numbers.h"
 #include "support/host.h"
 
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -32,8 +33,8 @@ nv4_row_range nv4_rows_in(const nv4_call *call, const nv4_matrix *matrix, int64_
 }
 
 /* It counts the stored rows, where a kernel adds the lowering's offsets, so that each checks the other. */
-static void decode(const decoder *tables, const nv4_row_range *rows, int64_t row, int64_t first_k, int64_t depth,
-                   double *out, int64_t out_step)
+static double decode(const decoder *tables, const nv4_row_range *rows, int64_t row, int64_t first_k, int64_t depth,
+                     double *out, int64_t out_step)
 {
     const nv4_matrix *matrix = rows->matrix;
     row = (rows->first + row) * matrix->row_step + (matrix->values.offset != 0);
@@ -41,18 +42,37 @@ static void decode(const decoder *tables, const nv4_row_range *rows, int64_t row
     if (!matrix->format->block) {
         for (int64_t i = 0; i < depth; i++)
             out[i * out_step] = nv4_float_load(values, matrix->format->type, first_k + i);
-        return;
+        return 0;
     }
+    double largest_scale = 0;
     for (int64_t k = first_k; k < first_k + depth; k += NV4_SCALE_BLOCK) {
         int64_t at = nv4_scale_offset(matrix->scale_layout, row, k / NV4_SCALE_BLOCK, matrix->columns / NV4_SCALE_BLOCK,
                                       matrix->scales.strides.row / matrix->row_step);
         double scale = tables->scales[rows->scales[at]];
+        largest_scale = isnan(scale) ? INFINITY : scale > largest_scale ? scale : largest_scale;
         for (int i = 0; i < NV4_SCALE_BLOCK / 2; i++, out += 2 * out_step) {
             uint8_t pair = values[k / 2 + i];
             out[0] = tables->codes[pair & 15] * scale;
             out[out_step] = tables->codes[pair >> 4] * scale;
         }
     }
+    return largest_scale;
+}
+
+static decoder make_decoder(void)
+{
+    decoder tables;
+    for (int code = 0; code < NV4_COUNT(tables.codes); code++)
+        tables.codes[code] = nv4_e2m1_decode((unsigned)code);
+    for (int byte = 0; byte < NV4_COUNT(tables.scales); byte++)
+        tables.scales[byte] = nv4_e4m3_decode((uint8_t)byte);
+    return tables;
+}
+
+double nv4_decode_row(const nv4_row_range *rows, int64_t row, int64_t k, double *out)
+{
+    decoder tables = make_decoder();
+    return decode(&tables, rows, row, 0, k, out, 1);
 }
 
 __attribute__((always_inline)) static inline void add_panel_inline(const double *input, const double *panel,
@@ -99,11 +119,7 @@ void nv4_dot_rows(const nv4_row_range *input, const nv4_row_range *weights, nv4_
 {
     double *panel = nv4_test_calloc((size_t)(PANEL_ROWS + input->count) * PANEL_DEPTH, sizeof *panel);
     double *inputs = panel + (ptrdiff_t)PANEL_ROWS * PANEL_DEPTH;
-    decoder tables;
-    for (int code = 0; code < NV4_COUNT(tables.codes); code++)
-        tables.codes[code] = nv4_e2m1_decode((unsigned)code);
-    for (int byte = 0; byte < NV4_COUNT(tables.scales); byte++)
-        tables.scales[byte] = nv4_e4m3_decode((uint8_t)byte);
+    decoder tables = make_decoder();
 
     memset(dots, 0, (size_t)(input->count * weights->count) * sizeof *dots);
     for (int64_t k = 0; k < weights->matrix->columns; k += PANEL_DEPTH) {

@@ -13,6 +13,9 @@ typedef struct nv4_row_range {
 
 nv4_row_range nv4_rows_in(const nv4_call *call, const nv4_matrix *matrix, int64_t batch, int64_t first, int64_t count);
 
+/* Writes the k elements of one row of the range. Returns its largest block scale, with NaN as infinity. */
+double nv4_decode_row(const nv4_row_range *rows, int64_t row, int64_t k, double *out);
+
 typedef struct nv4_dot {
     double sum, magnitude; /* of a b, and of |a b| */
 } nv4_dot;

@@ -31,6 +31,7 @@ typedef struct trial {
     nvfp4_plan *plan;
     nv4_operands *operands;
     nvfp4_stream stream;
+    nvfp4_compute compute; /* of the choice that serves the run */
     nv4_outcome outcome;
     bool faulted;
 } trial;
@@ -101,6 +102,7 @@ static bool plan(trial *run)
         if (!accepted(run, nvfp4_plan_get_choice(run->plan, i, &choice)))
             return false;
     snprintf(run->outcome.variant, sizeof run->outcome.variant, "%s", choice.variant);
+    run->compute = choice.compute;
     return true;
 }
 
@@ -194,6 +196,7 @@ nv4_outcome nv4_case_run(const nv4_case *test)
         run.context = nv4_test_context(test->device, test->features, test->compiler);
     if (plan(&run)) {
         run.operands = nv4_operands_create(nvfp4_plan_problem(run.plan), &test->data);
+        run.operands->problem.compute = run.compute;
         if (test->edit)
             test->edit(run.operands);
         run.outcome.passed = execute_alone(&run);

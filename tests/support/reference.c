@@ -1,7 +1,7 @@
 #include "support/reference.h"
 
 #include "format/numbers.h"
-#include "support/dots.h"
+#include "support/fp8.h"
 #include "support/host.h"
 
 #include <math.h>
@@ -11,6 +11,7 @@
 typedef struct product {
     const nv4_call *call;
     const nv4_step *step;
+    nvfp4_compute compute;
     nv4_row_range input;
     bool has_bounds; /* the input is one row of values, and then one of their bounds */
     int64_t batch;   /* of the weights */
@@ -45,25 +46,36 @@ static int64_t result_count(const product *p)
     return (p->has_bounds ? 1 : p->input.count) * p->columns;
 }
 
+static void exact_sums(const product *p, const nv4_row_range *weights, nv4_expected *sums)
+{
+    nv4_dot *dots = nv4_test_calloc((size_t)(p->input.count * p->columns), sizeof *dots);
+    nv4_dot_rows(&p->input, weights, dots);
+    double tolerance = (double)(weights->matrix->columns + 128) * NV4_FP32_ROUNDOFF;
+    for (int64_t i = 0; i < result_count(p); i++) {
+        double inherited = p->has_bounds ? dots[p->columns + i].magnitude : 0;
+        sums[i] = (nv4_expected){dots[i].sum, tolerance * (dots[i].magnitude + inherited) + inherited};
+    }
+    free(dots);
+}
+
 /* Everything before the activation. */
 static void project(const product *p, const nv4_matrix *weights, const nv4_matrix *bias, nv4_expected *results)
 {
-    nv4_dot *dots = nv4_test_calloc((size_t)(p->input.count * p->columns), sizeof *dots);
     nv4_row_range rows = nv4_rows_in(p->call, weights, p->batch, p->first_column, p->columns);
-    nv4_dot_rows(&p->input, &rows, dots);
-    double tolerance = (double)(weights->columns + 128) * NV4_FP32_ROUNDOFF;
+    if (p->compute == NVFP4_COMPUTE_FP8)
+        nv4_fp8_sums(&p->input, p->has_bounds, &rows, results);
+    else
+        exact_sums(p, &rows, results);
     for (int64_t i = 0; i < result_count(p); i++) {
         int64_t column = p->first_column + i % p->columns;
         double global = global_factor(p, weights, column);
-        double inherited = p->has_bounds ? dots[p->columns + i].magnitude : 0;
-        results[i].value = dots[i].sum * global;
-        results[i].bound = fabs(global) * (tolerance * (dots[i].magnitude + inherited) + inherited);
+        results[i].value *= global;
+        results[i].bound *= fabs(global);
         if (p->step->applies_route_weights)
             results[i] = nv4_expected_times(results[i], (nv4_expected){p->route_weight, 0});
         if (nv4_has(bias))
             results[i] = nv4_expected_plus(results[i], bias_at(p, bias, column));
     }
-    free(dots);
 }
 
 static void compute_product(const product *p, nv4_expected *results)
@@ -82,6 +94,7 @@ static product first_product(const nvfp4_problem *problem, const nv4_call *call,
 {
     return (product){.call = call,
                      .step = problem->steps,
+                     .compute = problem->compute,
                      .input = nv4_rows_in(call, &problem->steps->input, tile->part, tile->first_token, tile->tokens),
                      .batch = tile->part,
                      .first_column = tile->first_column,

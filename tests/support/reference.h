@@ -1,7 +1,8 @@
 /* The float64 reference for every product.
  *
  * Every pointer in the call is host memory, the global scales' `device` ones too. The output and the
- * workspace are never touched. Nothing here has state, so threads may each take their own tiles. */
+ * workspace are never touched. The problem's `compute` is taken as the arithmetic, not as a permission.
+ * Nothing here has state, so threads may each take their own tiles. */
 #ifndef NV4_SUPPORT_REFERENCE_H
 #define NV4_SUPPORT_REFERENCE_H
 

@@ -64,7 +64,7 @@ Test(problem, every_key_makes_the_round_trip)
         "gemm:m=1..64,n=80,k=32,l=2,weight_scales=swizzled,activation=gelu_tanh,bias=1,segments=48+16+16,"
         "input_row_stride=24,input_scale_row_stride=3,output_row_stride=162",
         "dual:m=3,n=130,k=80,input_scales=swizzled,activation=none,bias=1",
-        "grouped:m=80+176,n=4096,k=7168,constant_weights=1",
+        "grouped:m=80+176,n=4096,k=7168,compute=fp8,constant_weights=1",
         "grouped:m=0+0+0,n=8+8+9,k=16+32+16,input=fp16,output=fp32",
         "experts:m=2..9,n=7,k=16,experts=3,activation=silu_clamp,gated=1,weight_expert_stride=64,"
         "weight_scale_expert_stride=9",

@@ -47,9 +47,9 @@ static void prepare(nv4_recipe *recipe)
 }
 
 static const nv4_family families[] = {
-    {"plain", plain_knobs, 2, false, takes_short_k, check_knobs, estimate, prepare, NULL},
-    {"staged", staged_knobs, 2, false, takes_hopper, check_knobs, estimate, prepare, NULL},
-    {"novel", plain_knobs, 2, true, takes_hopper, check_knobs, estimate, prepare, NULL},
+    {"plain", plain_knobs, 2, false, NVFP4_COMPUTE_EXACT, takes_short_k, check_knobs, estimate, prepare, NULL},
+    {"staged", staged_knobs, 2, false, NVFP4_COMPUTE_EXACT, takes_hopper, check_knobs, estimate, prepare, NULL},
+    {"novel", plain_knobs, 2, true, NVFP4_COMPUTE_EXACT, takes_hopper, check_knobs, estimate, prepare, NULL},
 };
 
 const nv4_family *nv4_family_at(int index)

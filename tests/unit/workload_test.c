@@ -152,6 +152,39 @@ Test(workload, routed_reference_matches_the_host)
     assert_reference("moe:tokens=1,hidden=32,inter=32,experts=1,topk=1,global_experts=500");
 }
 
+/* How many of the host's values are further from the device's than this share of its bounds. */
+static int count_outside(double share)
+{
+    int64_t count;
+    int outside = 0;
+    nv4_expected *expected = host_reference(0, &count);
+    const float(*pairs)[2] = region_on_host(NV4_REGION_EXPECTED, 0, 0);
+    for (int64_t i = 0; i < count; i++)
+        outside += !(fabs(pairs[i][0] - expected[i].value) <= share * pairs[i][1]);
+    free(expected);
+    return outside;
+}
+
+Test(workload, fp8_reference_matches_the_host_and_notices_a_missing_block)
+{
+    static const char *const problems[] = {"gemm:m=4,n=16,k=8192,input=bf16,compute=fp8",
+                                           "dual:m=5,n=9,k=176,input=fp16,bias=1,compute=fp8",
+                                           "moe:tokens=8,hidden=64,inter=512,experts=2,topk=2,compute=fp8"};
+    for (int i = 0; i < NV4_COUNT(problems); i++) {
+        open_workload(problems[i]);
+        cr_expect_gt(count_outside(1), 0, "%s: the exact product must differ", problems[i]);
+        ASSERT_OK(nv4_workload_expect(workload, NVFP4_COMPUTE_FP8));
+        download();
+        cr_expect_eq(count_outside(0.05), 0, "%s", problems[i]);
+
+        const nv4_matrix *weights = &workload->problem.steps[workload->problem.step_count > 1].weights;
+        uint8_t *scales = region_on_host((nv4_region)weights->scales.name, 0, 0);
+        for (int64_t row = 0; row < weights->batches * weights->rows; row++)
+            scales[row * weights->scales.strides.row] = 0;
+        cr_expect_gt(count_outside(1), 0, "%s", problems[i]);
+    }
+}
+
 Test(workload, quantizer_reference_matches_the_host)
 {
     static const char *const problems[] = {"quantize:m=33,k=80,output_scales=swizzled",

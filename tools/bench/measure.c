@@ -117,7 +117,9 @@ static nvfp4_status measure_plan(nv4_bench *bench, const nvfp4_plan *plan, nv4_r
     nvfp4_problem exact;
     nv4_result_problem(bench->options, result, &exact);
     NV4_TRY(nv4_workload_create(bench->rig, &exact, &s.workload));
-    nvfp4_status status = check_and_time(bench, &s, result);
+    nvfp4_status status = nv4_workload_expect(s.workload, choice.compute);
+    if (status == NVFP4_OK)
+        status = check_and_time(bench, &s, result);
     nv4_watchdog_arm(bench->watchdog, -1);
     nv4_workload_destroy(s.workload);
     return status;

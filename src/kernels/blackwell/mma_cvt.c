@@ -55,4 +55,4 @@ static const char *check(const nvfp4_problem *problem, const nv4_target *target,
     return nv4_pipeline_check(problem, target, &tiling, &knobs[TOKENS]);
 }
 
-NV4_DEFINE_PIPELINE_FAMILY(nv4_mma_cvt_family, "mma-cvt", nv4_pipeline_estimate_us, true);
+NV4_DEFINE_PIPELINE_FAMILY(nv4_mma_cvt_family, "mma-cvt", nv4_pipeline_estimate_us, .unproven = true);

@@ -166,4 +166,4 @@ static const char *check(const nvfp4_problem *problem, const nv4_target *target,
     return nv4_pipeline_check(problem, target, &tiling, &knobs[TOKENS]);
 }
 
-NV4_DEFINE_PIPELINE_FAMILY(nv4_tcgen05_family, "tcgen05", nv4_block_scaled_estimate_us, true);
+NV4_DEFINE_PIPELINE_FAMILY(nv4_tcgen05_family, "tcgen05", nv4_block_scaled_estimate_us, .unproven = true);

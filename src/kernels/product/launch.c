@@ -54,6 +54,8 @@ static void describe_list(const nv4_recipe *recipe, const nv4_phase *phase, cons
             .weight_scale = args->weight_global_scale,
             .input_scale = args->input_global_scale,
         };
+        if (pipeline->tiling.fp8)
+            groups[i].input_scales = (char *)call->workspace + pipeline->staged_scales_at;
         start += order[i].length;
     }
     params->group_count = (uint32_t)count;

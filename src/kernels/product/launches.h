@@ -32,6 +32,7 @@ typedef struct nv4_pipeline {
     int phase_count;
     bool routes, combines; /* whether those kernels come before and after the phases */
     size_t sums_at, staged_at, table_at, row_tokens_at, slot_rows_at, row_weights_at; /* in the workspace */
+    size_t staged_scales_at; /* of an e4m3 copy: an fp32 for each row */
     nv4_phase phases[NV4_MAX_PRODUCTS];
 } nv4_pipeline;
 

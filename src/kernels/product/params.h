@@ -66,4 +66,7 @@ struct nv4_multiplier {
                            const nv4_launcher *launcher);
 };
 
+nvfp4_status nv4_encode_wgmma_input(const nv4_recipe *recipe, const nv4_phase *phase, nv4_product_params *params,
+                                    const nv4_launcher *launcher);
+
 #endif

@@ -21,11 +21,12 @@ const char *nv4_pipeline_check(const nvfp4_problem *problem, const nv4_target *t
     return !rule && smaller && nv4_does_as_well(problem, smaller, tiling->tokens) ? nv4_needless : rule;
 }
 
-/* 16-bit rows, each padded to whole stages. */
-static nv4_matrix staged_copy(const nv4_matrix *input, const nv4_geometry *geometry)
+/* Rows of what the tensor cores multiply, each padded to whole stages. */
+static nv4_matrix staged_copy(const nv4_matrix *input, const nv4_tiling *tiling, const nv4_geometry *geometry)
 {
+    nvfp4_type exact = input->format->block ? NVFP4_TYPE_FP16 : input->format->type;
     nv4_matrix copy = {
-        .format = input->format->block ? nv4_format_of(NVFP4_TYPE_FP16) : input->format,
+        .format = nv4_format_of(tiling->fp8 ? NVFP4_TYPE_E4M3 : exact),
         .batches = input->batches,
         .rows = input->rows,
         .columns = nv4_round_up(input->columns, (int64_t)NV4_SLICE * geometry->slices),
@@ -53,6 +54,7 @@ static void lay_out_workspace(nv4_recipe *recipe, nv4_pipeline *pipeline)
     int64_t tile_bytes = (int64_t)sizeof(float) * first->team * tiling->k_warps * tiling->tile * first->tokens;
     pipeline->sums_at = nv4_reserve(recipe, shared_tiles * tile_bytes);
     pipeline->staged_at = nv4_reserve(recipe, rows * staged_pitch);
+    pipeline->staged_scales_at = nv4_reserve(recipe, tiling->fp8 ? rows * (int64_t)sizeof(float) : 0);
     if (pipeline->routes) {
         int64_t word_per_row = problem->routing.grouping == NV4_BY_IDS ? rows * (int64_t)sizeof(uint32_t) : 0;
         pipeline->table_at =
@@ -81,7 +83,7 @@ void nv4_pipeline_prepare(nv4_recipe *recipe, const nv4_tiling *tiling)
         phase->step = i;
         phase->product = products[i];
         phase->geometry = nv4_geometry_of(&products[i], tiling, &recipe->target);
-        phase->input = products[i].staged ? staged_copy(input, &phase->geometry) : *input;
+        phase->input = products[i].staged ? staged_copy(input, tiling, &phase->geometry) : *input;
     }
     lay_out_workspace(recipe, pipeline);
 

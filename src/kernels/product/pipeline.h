@@ -14,10 +14,10 @@ double nv4_pipeline_estimate_us(const nvfp4_problem *problem, const nv4_target *
 void nv4_pipeline_prepare(nv4_recipe *recipe, const nv4_tiling *tiling);
 nvfp4_status nv4_pipeline_run(const nv4_recipe *recipe, const nv4_call *call, const nv4_launcher *launcher);
 
-/* Completes a family whose file defines knobs, tiling_of, takes and check. */
+/* Completes a family whose file defines knobs, tiling_of, takes and check. It may be given further fields. */
 #define NV4_DEFINE_TENSOR_FAMILY(symbol, family_name) \
-    NV4_DEFINE_PIPELINE_FAMILY(symbol, family_name, nv4_pipeline_estimate_us, false)
-#define NV4_DEFINE_PIPELINE_FAMILY(symbol, family_name, estimator, is_unproven)                        \
+    NV4_DEFINE_PIPELINE_FAMILY(symbol, family_name, nv4_pipeline_estimate_us, .unproven = false)
+#define NV4_DEFINE_PIPELINE_FAMILY(symbol, family_name, estimator, ...)                                \
     static double estimate_us(const nvfp4_problem *problem, const nv4_target *target, const int *knob) \
     {                                                                                                  \
         nv4_tiling tiling = tiling_of(problem, knob);                                                  \
@@ -31,7 +31,7 @@ nvfp4_status nv4_pipeline_run(const nv4_recipe *recipe, const nv4_call *call, co
     const nv4_family symbol = {.name = (family_name),                                                  \
                                .knobs = knobs,                                                         \
                                .knob_count = NV4_COUNT(knobs),                                         \
-                               .unproven = (is_unproven),                                              \
+                               __VA_ARGS__,                                                            \
                                .takes = takes,                                                         \
                                .check = check,                                                         \
                                .estimate_us = estimate_us,                                             \

@@ -1,4 +1,4 @@
-/* templates/stage.ptx */
+/* templates/stage.ptx and templates/fp8/stage.ptx */
 #include "kernels/product/launches.h"
 
 enum { THREADS = 128, BYTES_PER_THREAD = 64 };
@@ -19,33 +19,60 @@ NV4_PARAMS(source, SOURCE_FIELDS)
     F(source, sources) /* a list's others follow */
 NV4_PARAMS(stage_params, STAGE_FIELDS)
 
-void nv4_add_stage(nv4_recipe *recipe, const nv4_phase *phase)
+static nv4_kernel_spec *add_copier(nv4_recipe *recipe, const nv4_phase *phase, const nv4_matrix *input,
+                                   nv4_strides strides)
 {
-    const nvfp4_problem *problem = &recipe->problem;
-    const nv4_pipeline *pipeline = nv4_pipeline_of(recipe);
-    const nv4_matrix *input = &problem->steps[phase->step].input;
-    nv4_strides strides = nv4_kernel_strides(&phase->product, input, &input->values, problem->tokens);
-    nv4_strides scale_strides = nv4_kernel_strides(&phase->product, input, &input->scales, problem->tokens);
+    nv4_strides scale_strides = nv4_kernel_strides(&phase->product, input, &input->scales, recipe->problem.tokens);
     nv4_kernel_spec *kernel = nv4_add_kernel(recipe, "nvfp4_stage", "stage.ptx");
     kernel->threads = THREADS;
     kernel->min_blocks = 8;
     kernel->shared_bytes = THREADS * BYTES_PER_THREAD;
 
     nv4_values *values = &kernel->values;
+    nv4_set_number(values, "permutes", nv4_pipeline_of(recipe)->tiling.wgmma);
+    nv4_set_number(values, "input_unit", nv4_row_alignment(input->values.alignment, strides));
+    nv4_set_number(values, "input_swizzled", nv4_is_swizzled(input, &input->scales));
+    nv4_set_number(values, "input_scale_row_stride", scale_strides.row);
+    return kernel;
+}
+
+/* A thread holds a few chunks of 16 elements. Small blocks keep more rows in flight on an SM. */
+static nv4_kernel_spec *add_rounder(nv4_recipe *recipe, const nv4_phase *phase)
+{
+    enum { CHUNK = 16, MOST_CHUNKS = 4, MOST_THREADS = 1024 };
+    int64_t row_chunks = phase->input.columns / CHUNK;
+    int64_t chunks = nv4_min(nv4_ceil_div(row_chunks, THREADS), MOST_CHUNKS);
+    nv4_kernel_spec *kernel = nv4_add_kernel(recipe, "nvfp4_stage_fp8", "fp8/stage.ptx");
+    kernel->threads = (int)nv4_min(nv4_round_up(nv4_ceil_div(row_chunks, chunks), NV4_WARP), MOST_THREADS);
+    kernel->min_blocks = MOST_THREADS / kernel->threads;
+    kernel->shared_bytes = NV4_WARP * sizeof(uint32_t);
+    nv4_set_number(&kernel->values, "chunks", chunks);
+    nv4_set_number(&kernel->values, "decode_exponent", NV4_DECODE_EXPONENT);
+    return kernel;
+}
+
+void nv4_add_stage(nv4_recipe *recipe, const nv4_phase *phase)
+{
+    const nvfp4_problem *problem = &recipe->problem;
+    const nv4_pipeline *pipeline = nv4_pipeline_of(recipe);
+    const nv4_matrix *input = &problem->steps[phase->step].input;
+    nv4_strides strides = nv4_kernel_strides(&phase->product, input, &input->values, problem->tokens);
+    nv4_kernel_spec *kernel =
+        pipeline->tiling.fp8 ? add_rounder(recipe, phase) : add_copier(recipe, phase, input, strides);
+
+    nv4_values *values = &kernel->values;
     nv4_set_number(values, "pitch", phase->input.values.strides.row);
-    nv4_set_number(values, "permutes", pipeline->tiling.wgmma);
     nv4_set_number(values, "gathers", phase->product.gathers);
     nv4_set_number(values, "is_list", phase->product.schedule == NV4_LIST);
     nv4_set_word(values, "input_type", input->format->name);
-    nv4_set_number(values, "input_unit", nv4_row_alignment(input->values.alignment, strides));
-    nv4_set_number(values, "input_swizzled", nv4_is_swizzled(input, &input->scales));
     nv4_set_number(values, "input_row_stride", strides.row);
-    nv4_set_number(values, "input_scale_row_stride", scale_strides.row);
     nv4_set_number(values, "source_bytes", sizeof(source));
 
     stage_params *ready = stage_params_of(kernel);
     source_offsets(values, 0);
     nv4_set_param_bytes(kernel, sizeof *ready + (size_t)(nv4_part_count(problem) - 1) * sizeof(source));
+    if (pipeline->tiling.fp8)
+        nv4_set_number(values, "scales_after", (int64_t)(pipeline->staged_scales_at - pipeline->staged_at));
     ready->sources.k = (uint32_t)input->columns;
     nv4_bind_workspace(kernel, &ready->staged, pipeline->staged_at);
     nv4_bind_workspace(kernel, &ready->row_tokens, pipeline->row_tokens_at);
@@ -87,6 +114,8 @@ nvfp4_status nv4_launch_stage(const nv4_recipe *recipe, const nv4_phase *phase, 
         params.head.input_batch_stride = nv4_strides_for(input, &input->values, call->tokens).batch;
         params.head.input_scale_batch_stride = nv4_strides_for(input, &input->scales, call->tokens).batch;
     }
-    int64_t blocks = nv4_ceil_div(tokens * (phase->input.values.strides.row / BYTES_PER_THREAD), THREADS);
+    int64_t blocks = nv4_pipeline_of(recipe)->tiling.fp8
+                         ? tokens
+                         : nv4_ceil_div(tokens * (phase->input.values.strides.row / BYTES_PER_THREAD), THREADS);
     return nv4_launch_filled(recipe, phase->stage_kernel, &params, launcher, blocks, outer);
 }

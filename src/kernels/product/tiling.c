@@ -159,9 +159,8 @@ static void choose_widths(const nv4_product *product, const nv4_tiling *tiling, 
 static void lay_out_shared(const nv4_product *product, const nv4_tiling *tiling, nv4_geometry *geometry)
 {
     int matrices = product->gated ? 2 : 1, slices = geometry->slices;
-    geometry->weights_at = (int)nv4_round_up((int64_t)geometry->input_rows * slices *
-                                                 (product->fp4_input ? FP4_SLICE_BYTES : HALF_SLICE_BYTES),
-                                             BANK_CYCLE_BYTES);
+    int input_bytes = product->fp4_input ? FP4_SLICE_BYTES : tiling->fp8 ? NV4_SLICE : HALF_SLICE_BYTES;
+    geometry->weights_at = (int)nv4_round_up((int64_t)geometry->input_rows * slices * input_bytes, BANK_CYCLE_BYTES);
     geometry->weight_tile_bytes = geometry->tile_rows * slices * FP4_SLICE_BYTES;
     geometry->scales_at = geometry->weights_at + matrices * geometry->weight_tile_bytes;
     geometry->scale_tile_bytes =
@@ -209,6 +208,10 @@ static void count_registers(const nv4_product *product, const nv4_tiling *tiling
         int off_hopper = nv4_is_hopper(target) ? 0 : OFF_HOPPER_REGISTERS;
         geometry->registers =
             MMA_REGISTERS + sums + MMA_BLOCK_REGISTERS * tiling->row_blocks + input + schedule + off_hopper;
+    }
+    if (tiling->fp8) {
+        nv4_lay_out_fp8(geometry, target, product->k, sums);
+        geometry->registers += geometry->fp8.registers;
     }
     if (tiling->reshape)
         tiling->reshape(tiling, geometry);

@@ -3,6 +3,7 @@
 #define NV4_KERNELS_PRODUCT_TILING_H
 
 #include "kernels/experts.h"
+#include "kernels/product/fp8.h"
 #include "problem/buckets.h"
 
 enum {
@@ -22,6 +23,7 @@ extern const nv4_multiplier nv4_mma_multiplier;
 typedef struct nv4_tiling {
     const nv4_multiplier *multiplier;
     bool wgmma;
+    bool fp8;       /* wgmma on e4m3; it is always staged */
     bool staged;    /* a first kernel writes the input to the workspace */
     int tile;       /* weight rows of a block, the gate's included */
     int row_blocks; /* 16-row blocks of a warp */
@@ -71,7 +73,8 @@ struct nv4_geometry {
     int producer_registers;
     int courier_stages, courier_pitch; /* see templates/product/courier.ptx; no stages if it is not used */
     bool may_spill;                    /* it fits narrowly, or adds up very many warps' sums at once */
-    int blocks_per_sm;                 /* 0: it does not fit */
+    nv4_fp8_layout fp8;
+    int blocks_per_sm; /* 0: it does not fit */
 };
 
 enum { NV4_MAX_PRODUCTS = 2 };

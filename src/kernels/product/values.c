@@ -195,7 +195,10 @@ static void make_ready(const nv4_recipe *recipe, const nv4_phase *phase, nv4_ker
         nv4_bind_workspace(kernel, &group->input, pipeline->staged_at);
     else
         nv4_bind_values(recipe, kernel, &group->input, &step->input);
-    nv4_bind_array(kernel, &group->input_scales, &phase->input.scales);
+    if (pipeline->tiling.fp8)
+        nv4_bind_workspace(kernel, &group->input_scales, pipeline->staged_scales_at);
+    else
+        nv4_bind_array(kernel, &group->input_scales, &phase->input.scales);
     nv4_bind_global_scales(kernel, &group->input_scale, &step->input, 1);
     nv4_bind_values(recipe, kernel, &group->output, &step->output);
 }
@@ -219,6 +222,8 @@ void nv4_add_product(nv4_recipe *recipe, const nv4_phase *phase)
     set_input_values(recipe, phase, &all, &kernel->values);
     set_output_values(recipe, phase, &all, &kernel->values);
     make_ready(recipe, phase, kernel);
+    if (tiling->fp8)
+        nv4_set_fp8_values(&geometry->fp8, &kernel->values);
     if (multiplier->describe)
         multiplier->describe(recipe, phase, kernel);
     else

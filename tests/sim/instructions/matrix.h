@@ -1,5 +1,5 @@
-/* What the tensor-core instructions share. They sum in fp32, in order of K, rounding to nearest; hardware keeps more
- * bits and truncates, so the two agree only on inputs whose sums are exact. */
+/* What the tensor-core instructions share. But for e4m3, they sum in fp32, in order of K, rounding to nearest; hardware
+ * keeps more bits and truncates, so the two agree only on inputs whose sums are exact. */
 #ifndef SIM_INSTRUCTIONS_MATRIX_H
 #define SIM_INSTRUCTIONS_MATRIX_H
 
@@ -15,6 +15,11 @@ void read_a_fragment(const warp *w, const operand *registers, bool brain, float 
  * depth, and row k of `b` starts at b[k * b_stride]. */
 void multiply_tile(warp *w, const operand *d, const operand *c, const float *a, const float *b, size_t depth,
                    size_t b_stride);
+
+/* d = c + a b on e4m3, as wgmma does it for one warp: `a` is its four registers, and word i of column n is
+ * b[i * columns + n]. `sums` are the registers of both c and d. */
+void multiply_e4m3(warp *w, const operand *sums, bool accumulate, bool negate, const operand *a, const uint32_t *b,
+                   size_t columns);
 
 /* Eight e2m1 values times the ue4m3 scale in the low byte, `stride` apart. The ISA requires a scale's top bit to be 0
  * (5.2.3), so one that has it set gives NaN. */

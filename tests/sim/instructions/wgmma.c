@@ -128,13 +128,17 @@ static void retire_oldest(warp *waiter, warp *group)
         }
         finish_reading(waiter, in, q->b_descriptor, i * quarter, quarter, &words[(size_t)i * quarter], columns);
     }
-    for (size_t pair = 0; pair < 8; pair++)
+    bool is_e4m3 = in->type == E4M3X2;
+    for (size_t pair = 0; !is_e4m3 && pair < 8; pair++)
         unpack_halves(&words[pair * columns], columns, in->type == BF16, &b[2 * pair * columns],
                       &b[(2 * pair + 1) * columns]);
     for (warp *w = group; w < group + GROUP_WARPS; w++) {
         const queued_wgmma *q = w->wgmmas.items;
-        read_a(waiter, w, q, a);
-        for (size_t column = 0; column < columns; column += 8) {
+        if (is_e4m3)
+            multiply_e4m3(w, in->op[0].items, q->accumulate, in->flags & NEGATE, in->op[1].items, words, columns);
+        else
+            read_a(waiter, w, q, a);
+        for (size_t column = 0; !is_e4m3 && column < columns; column += 8) {
             const operand *sums = &in->op[0].items[column / 2];
             multiply_tile(w, sums, q->accumulate ? sums : NULL, (const float *)a, &b[column], 16, columns);
         }
@@ -174,15 +178,20 @@ static void fence(warp *w, const instruction *in, uint32_t mask)
 static void decode_multiply(decoder *d)
 {
     instruction *in = d->in;
-    int columns = take_number(d, "m64n", "k16");
+    static const type types[] = {F16, BF16, E4M3X2};
+    static const char *const names[] = {"f16", "bf16", "e4m3"};
+    int kind = need_choice(d, "f16 bf16 e4m3");
+    bool is_e4m3 = types[kind] == E4M3X2, in_registers = in->op[1].kind == VECTOR;
+    int columns = take_number(d, "m64n", is_e4m3 ? "k32" : "k16");
     if (columns < 8 || columns > MAX_COLUMNS || columns % 8)
-        reject(d, "unknown instruction: the shape must be m64nNk16, with N a multiple of 8 up to 256");
+        reject(d, "unknown instruction: the shape must be m64nNk16 (k32 for e4m3), with N a multiple of 8 up to 256");
     in->size = (uint16_t)columns;
     need(d, "f32");
-    in->type = need_choice(d, "f16 bf16") ? BF16 : F16;
-    need(d, in->type == BF16 ? "bf16" : "f16");
-    bool in_registers = in->op[1].kind == VECTOR;
-    need_operands(d, in_registers ? 7 : 8);
+    in->type = (uint8_t)types[kind];
+    need(d, names[kind]);
+    if (is_e4m3 && !in_registers)
+        reject(d, "unknown instruction: an e4m3 A in shared memory is not simulated");
+    need_operands(d, is_e4m3 ? 6 : in_registers ? 7 : 8);
     bind_vector(d, in->op, columns / 2, F32);
     if (in_registers)
         bind_vector(d, &in->op[1], 4, B32);

@@ -1,0 +1,12 @@
+/* The arithmetic of compute=fp8, as docs/fp8.md defines it. */
+#ifndef NV4_SUPPORT_FP8_H
+#define NV4_SUPPORT_FP8_H
+
+#include "support/dots.h"
+#include "support/expected.h"
+
+/* Fills sums[input->count][weights->count]; a bound is on the tensor cores' error. With `has_bounds` the input
+ * is one row of values and one of their bounds, and there is one row of sums. */
+void nv4_fp8_sums(const nv4_row_range *input, bool has_bounds, const nv4_row_range *weights, nv4_expected *sums);
+
+#endif
