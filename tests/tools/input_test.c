@@ -26,6 +26,12 @@ Test(input, values_may_be_joined_and_problems_come_anywhere)
     RUN(0, "tune --colour --help");
 }
 
+Test(input, compute_goes_to_every_problem_that_takes_it)
+{
+    RUN(0, "tune " GEMV " gemm:m=2,n=8,k=32 gemm:m=2,n=8,k=32,compute=fp8 --dry-run --compute fp8");
+    cr_assert_str_eq(out, GEMV ",l=1\ngemm:m=2,n=8,k=32,compute=fp8\n");
+}
+
 Test(input, bad_input_is_named_and_writes_nothing)
 {
     write_file("bad.txt", GEMV "\r\n\r\ngemv:m=4,k=100\r\n", strlen(GEMV) + 20);
@@ -58,6 +64,7 @@ Test(input, bad_input_is_named_and_writes_nothing)
         {"tune " GEMV " --emit-ptx --json", "--json"},
         {"tune " GEMV " --trials missing/trials", "--trials missing/trials"},
         {"tune --suite nothing", "gemv-swizzled"},
+        {"bench --suite gemv --compute int8", "compute=int8 is not accepted; use one of: exact fp8"},
         {"bench --suite gemv --seed 3", "--seed needs --suite sweep"},
         {"bench --suite sweep --seed -1", "not negative"},
         {"tune --shapes missing.txt", "missing.txt"},

@@ -16,11 +16,13 @@ nvfp4_status nv4_options_parse(nv4_options *options, const char *about, const nv
 {
     options->time_limit = DEFAULT_TIME_LIMIT;
     options->seed = NO_SEED;
+    const char *compute = NULL;
     const nv4_flag shared[] = {
         {.help = "Problems, besides those written out (gemv:m=7168,k=16384,l=1):"},
         {"--suite", "NAME", NV4_SUITE_NAMES, .list = &options->suites},
         {"--seed", "N", "Draws the layers and counts of --suite sweep. Default: 1", .count = &options->seed},
         {"--shapes", "FILE", "A problem a line, with # comments; - is standard input", .list = &options->shapes},
+        {"--compute", "NAME", "fp8 adds compute=fp8 to every problem that takes it. Default: exact", .text = &compute},
         {"--shard", "I/N", "Only every Nth problem, from number I; I counts from 0", .text = &options->shard},
         {.help = "General:"},
         {"--json", NULL, "Print the results as one JSON array", .is_set = &options->json},
@@ -36,7 +38,8 @@ nvfp4_status nv4_options_parse(nv4_options *options, const char *about, const nv
         {"--version", NULL, "Print the version", .is_set = &(bool){false}},
         {0},
     };
-    return nv4_flags_parse(&(nv4_command){about, {flags, shared}}, argc, argv, &options->typed);
+    NV4_TRY(nv4_flags_parse(&(nv4_command){about, {flags, shared}}, argc, argv, &options->typed));
+    return compute ? nv4_problems_set_compute(&options->problems, compute) : NVFP4_OK;
 }
 
 static void log_to_stderr(void *user, nvfp4_log_level level, const char *message)

@@ -1,11 +1,13 @@
 #include "cli/problems.h"
 
 #include "cli/output.h"
+#include "problem/keys.h"
 
 #include <ctype.h>
 #include <search.h>
 #include <stdlib.h>
 #include <string.h>
+#include <strings.h>
 
 enum { MAX_PROBLEMS = 100000 };
 
@@ -14,10 +16,26 @@ static int compare_texts(const void *left, const void *right)
     return strcmp(left, right);
 }
 
+static const nv4_key *compute_key(nv4_op op)
+{
+    return nv4_key_of_field(op, offsetof(nvfp4_problem, compute));
+}
+
+nvfp4_status nv4_problems_set_compute(nv4_problems *problems, const char *name)
+{
+    const nv4_key *key = compute_key(NV4_OP_GEMM);
+    for (problems->compute = 0; key->word(problems->compute); problems->compute++)
+        if (strcasecmp(name, key->word(problems->compute)) == 0)
+            return NVFP4_OK;
+    return nv4_key_refuse_word(key, name, (int)strlen(name));
+}
+
 nvfp4_status nv4_problems_add(nv4_problems *problems, const char *text, const char *suite)
 {
     nvfp4_problem problem;
     NV4_TRY(nv4_problem_parse(text, &problem));
+    if (problem.compute == NVFP4_COMPUTE_EXACT && compute_key(problem.op))
+        problem.compute = problems->compute;
     if (problems->count == MAX_PROBLEMS)
         return nv4_fail(NVFP4_ERROR_INVALID_ARGUMENT, "there are more than %d problems; split them among runs",
                         MAX_PROBLEMS);

@@ -13,8 +13,11 @@ typedef struct nv4_listed {
 typedef struct nv4_problems {
     nv4_listed *items;
     int count;
-    void *seen; /* a search tree of the texts */
+    void *seen;            /* a search tree of the texts */
+    nvfp4_compute compute; /* for each added problem that has the key, and is exact */
 } nv4_problems;
+
+nvfp4_status nv4_problems_set_compute(nv4_problems *problems, const char *name);
 
 nvfp4_status nv4_problems_add(nv4_problems *problems, const char *text, const char *suite);
 nvfp4_status nv4_problems_add_suite(nv4_problems *problems, const char *name, int64_t seed);
