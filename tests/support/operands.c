@@ -310,11 +310,11 @@ static void replace_workspace(nv4_operands *operands, size_t bytes)
 /* With an odd seed the output is its own residual, so it starts as a copy of that. */
 static bool put_residual_in_place(nv4_operands *operands)
 {
-    if (!operands->host.residual || operands->data.seed % 2 == 0)
-        return true;
     const nv4_buffer *residual = operands->buffers;
-    while (residual->host != operands->host.residual)
+    while (residual && residual->host != operands->host.residual)
         residual = residual->next;
+    if (!residual || operands->data.seed % 2 == 0)
+        return true;
     operands->device.residual = operands->device.output;
     for (const nv4_span *span = residual->spans; span < residual->spans + residual->span_count; span++)
         if (!nv4_test_upload((uint8_t *)operands->device.output + span->begin, residual->host + span->begin,
