@@ -4,6 +4,7 @@ The weights are random and the same for every backend. A model's engines start t
 """
 
 import argparse
+import itertools
 import json
 import multiprocessing
 import os
@@ -16,7 +17,8 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
-BACKENDS = ("nvfp4", "marlin", "humming")
+OURS, PEERS = ("nvfp4", "nvfp4-fp8"), ("marlin", "humming")
+BACKENDS = (*OURS, *PEERS)
 BATCHES, LENGTHS = (1, 8, 32), (256, 520, 2048)
 GRAPH_SIZES = (*BATCHES, 256)
 PROMPT, FEW_STEPS, STEPS = 32, 4, 64
@@ -66,7 +68,7 @@ class Engine:
         from vllm.model_executor.model_loader.dummy_loader import DummyModelLoader
 
         DummyModelLoader.load_weights = load_random_weights
-        chosen = {} if backend == "nvfp4" else {"linear_backend": backend, "moe_backend": backend}
+        chosen = {} if backend in OURS else {"linear_backend": backend, "moe_backend": backend}
         self._sampling = vllm.SamplingParams
         self._llm = vllm.LLM(
             str(folder),
@@ -82,7 +84,7 @@ class Engine:
             kernel_config={"enable_flashinfer_autotune": False, "enable_jit_warmup": False, **chosen},
             compilation_config={"cudagraph_capture_sizes": list(GRAPH_SIZES)},
         )
-        if backend == "nvfp4":
+        if backend in OURS:
             import nvfp4
 
             if not any(nvfp4.counters()):
@@ -122,7 +124,8 @@ def serve_parent(parent: Connection, folder: Path, backend: str) -> None:
     log = os.open(folder / f"{backend}.log", os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o644)
     os.dup2(log, 1)
     os.dup2(log, 2)
-    os.environ.update(_ENVIRONMENT, NVFP4_VLLM="on" if backend == "nvfp4" else "off")
+    os.environ.update(_ENVIRONMENT, NVFP4_VLLM="on" if backend in OURS else "off")
+    os.environ["NVFP4_COMPUTE"] = "fp8" if backend == "nvfp4-fp8" else "exact"
     engine = Engine(folder, backend)
     engine.warm_up()
     parent.send(engine.logprobs())
@@ -162,22 +165,21 @@ def report(model: str, results: dict[str, dict[str, list[float]]]) -> None:
     for backend, result in results.items():
         cells = [*(f"{rate:.0f}" for rate in result["decode"]), *(f"{ms:.1f}" for ms in result["prefill"])]
         print(f"| {backend} |", " | ".join(cells), "|")
-    peers = {backend: result for backend, result in results.items() if backend != "nvfp4"}
-    if "nvfp4" not in results or not peers:
-        return
-    ours = results["nvfp4"]
-    ratios = [rate / max(peer["decode"][i] for peer in peers.values()) for i, rate in enumerate(ours["decode"])]
-    ratios += [min(peer["prefill"][i] for peer in peers.values()) / ms for i, ms in enumerate(ours["prefill"])]
-    print("| Speed-up over the better peer |", " | ".join(f"{ratio:.2f}" for ratio in ratios), "|\n")
-    for backend, peer in peers.items():
-        gap = statistics.mean(abs(a - b) for a, b in zip(ours["logprobs"], peer["logprobs"], strict=True))
-        print(f"A prompt's log-probabilities differ from {backend}'s by {gap:.3f} on average.", flush=True)
+    peers = {backend: result for backend, result in results.items() if backend in PEERS}
+    ours = {backend: result for backend, result in results.items() if backend in OURS and peers}
+    for name, own in ours.items():
+        ratios = [rate / max(peer["decode"][i] for peer in peers.values()) for i, rate in enumerate(own["decode"])]
+        ratios += [min(peer["prefill"][i] for peer in peers.values()) / ms for i, ms in enumerate(own["prefill"])]
+        print(f"| {name} over the better peer |", " | ".join(f"{ratio:.2f}" for ratio in ratios), "|")
+    for (name, own), (backend, peer) in itertools.product(ours.items(), peers.items()):
+        gap = statistics.mean(abs(a - b) for a, b in zip(own["logprobs"], peer["logprobs"], strict=True))
+        print(f"\nA prompt's log-probabilities differ by {gap:.3f} on average between {name} and {backend}.")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS))
-    parser.add_argument("--backends", nargs="+", choices=BACKENDS, default=list(BACKENDS))
+    parser.add_argument("--backends", nargs="+", choices=BACKENDS, default=["nvfp4", *PEERS])
     parser.add_argument("--folder", type=Path, help="for the configs, logs and results.json (a new temporary one)")
     parser.add_argument("--pause", action="store_true", help="wait for Enter before timing, to free the GPU first")
     options = parser.parse_args()

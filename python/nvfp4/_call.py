@@ -15,7 +15,7 @@ GLOBAL_SCALES = tuple(f"{name}_{kind}" for name in MATRICES for kind in ("scale_
 BIASES = ("bias", "gate_bias", "up_bias", "down_bias")
 _NUMBERS = ("clamp_limit", "alpha")
 _FLAGS = ("interleaved", "route_on_input", "constant_weights")
-_OPTIONS = ("activation", "segments", "max_m", "out_dtype", *_FLAGS)
+_OPTIONS = ("activation", "segments", "max_m", "out_dtype", "compute", *_FLAGS)
 _LISTS = ("x", "x_scale", "weight", "weight_scale", "max_m")
 
 
@@ -23,6 +23,7 @@ class Options(NamedTuple):
     activation: str = "none"
     sizes: tuple[int, ...] = ()  # `segments`, or `max_m`
     out_dtype: torch.dtype | None = None
+    compute: str | None = None  # the settings' by default
     interleaved: bool = False
     route_on_input: bool = False
     constant_weights: bool = False
@@ -111,6 +112,7 @@ def from_keywords(operation: str, keywords: dict[str, Any]) -> Call:
         given.get("activation", "none"),
         tuple(operator.index(size) for size in given.get("segments", given.get("max_m", ()))),
         given.get("out_dtype"),
+        given.get("compute"),
         *[bool(given.get(name)) for name in _FLAGS],
     )
     flat = leaves({name: value for name, value in given.items() if name not in _OPTIONS})

@@ -14,6 +14,7 @@ from torch.compiler import is_dynamo_compiling
 from . import _autograd, _call, _launch, _ops, _runtime
 from ._operands import Factor, require_one_global_scale
 from ._problems import Activation as Activation
+from ._runtime import Compute
 
 Scale = float | Tensor
 ALPHA = 1.702  # gpt-oss's
@@ -89,6 +90,7 @@ def linear(
     bias: Tensor | None = None,
     segments: Sequence[int] = (),
     residual: Tensor | None = None,
+    compute: Compute | None = None,
     constant_weights: bool = False,
     out: Tensor | None = None,
 ) -> Tensor:
@@ -99,7 +101,7 @@ def linear(
     `residual` is added before the one rounding, and may be `out` itself.
     """
     return _product((
-        "linear", x, weight, weight_scale, weight_scale_2, weight_global_scale, bias, segments, residual,
+        "linear", x, weight, weight_scale, weight_scale_2, weight_global_scale, bias, segments, residual, compute,
         constant_weights, out,
     ))  # fmt: skip
 
@@ -141,6 +143,7 @@ def gemm(
     segments: Sequence[int] = (),
     out_dtype: torch.dtype | None = None,
     residual: Tensor | None = None,
+    compute: Compute | None = None,
     constant_weights: bool = False,
     out: Tensor | None = None,
 ) -> Tensor:
@@ -150,7 +153,7 @@ def gemm(
     """
     return _product((
         "gemm", x, weight, weight_scale, weight_scale_2, weight_global_scale, x_scale, x_scale_2, x_global_scale, bias,
-        activation, clamp_limit or None, segments, out_dtype, residual, constant_weights, out,
+        activation, clamp_limit or None, segments, out_dtype, residual, compute, constant_weights, out,
     ))  # fmt: skip
 
 
@@ -175,6 +178,7 @@ def dual(
     alpha: float = ALPHA,
     interleaved: bool = False,
     out_dtype: torch.dtype | None = None,
+    compute: Compute | None = None,
     constant_weights: bool = False,
     out: Tensor | None = None,
 ) -> Tensor:
@@ -185,7 +189,7 @@ def dual(
     return _product((
         "dual", x, gate, gate_scale, up, up_scale, gate_scale_2, gate_global_scale, up_scale_2, up_global_scale,
         x_scale, x_scale_2, x_global_scale, gate_bias, up_bias, activation, clamp_limit or None,
-        stated_alpha(alpha, activation), interleaved, out_dtype, constant_weights, out,
+        stated_alpha(alpha, activation), interleaved, out_dtype, compute, constant_weights, out,
     ))  # fmt: skip
 
 
@@ -201,6 +205,7 @@ def grouped(
     x_global_scale: Scale | Sequence[Scale] | None = None,
     max_m: Sequence[int] | None = None,
     out_dtype: torch.dtype | None = None,
+    compute: Compute | None = None,
     constant_weights: bool = False,
 ) -> list[Tensor]:
     """x[i] @ weight[i].T for every group, in one launch. Each group has its own M, N and K.
@@ -209,7 +214,7 @@ def grouped(
     """
     return _product((
         "grouped", x, weight, weight_scale, weight_scale_2, weight_global_scale, x_scale, x_scale_2, x_global_scale,
-        max_m, out_dtype, constant_weights,
+        max_m, out_dtype, compute, constant_weights,
     ))  # fmt: skip
 
 
@@ -241,6 +246,7 @@ def moe(
     expert_map: Tensor | None = None,
     out_dtype: torch.dtype | None = None,
     residual: Tensor | None = None,
+    compute: Compute | None = None,
     constant_weights: bool = False,
     out: Tensor | None = None,
 ) -> Tensor:
@@ -256,7 +262,7 @@ def moe(
         "moe", x, ids, route_weights, gate, gate_scale, up, up_scale, down, down_scale, gate_scale_2, gate_global_scale,
         up_scale_2, up_global_scale, down_scale_2, down_global_scale, gate_bias, up_bias, down_bias, activation,
         clamp_limit or None, stated_alpha(alpha, activation), interleaved, route_on_input, expert_map, out_dtype,
-        residual, constant_weights, out,
+        residual, compute, constant_weights, out,
     ))  # fmt: skip
 
 

@@ -200,7 +200,7 @@ def run_first(call: Call, arguments: tuple[Any, ...], names: Sequence[str]) -> A
     if readied is not call:
         return run(readied)
     require_one_device(call.operands.items(), device)
-    problem = _problems.describe(call, context.max_tokens, context.constant_weights)
+    problem = _problems.describe(call, context.settings)
     if not problem.text:
         return _with_outputs(call).operands["out"]
     if problem.most is not None and problem.tokens[0] > problem.most:

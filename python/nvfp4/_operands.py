@@ -1,7 +1,7 @@
 """From tensors to what the library is told about them. Whatever it cannot be told raises here."""
 
 import functools
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
 import torch
@@ -55,6 +55,11 @@ class Layout(NamedTuple):
 
 def swizzled_shape(stack: tuple[int, ...], rows: int, k: int) -> tuple[int, ...]:
     return (*stack, (rows + TILE_ROWS - 1) // TILE_ROWS, (k // BLOCK + TILE_COLUMNS - 1) // TILE_COLUMNS, *TILE_SHAPE)
+
+
+def require_choice(name: str, value: object, choices: Collection[str]) -> None:
+    if value not in choices:
+        raise ValueError(f"{name} is {value!r}; it must be one of {', '.join(choices)}")
 
 
 def require_dtype(name: str, dtype: torch.dtype, accepted: tuple[torch.dtype, ...]) -> None:

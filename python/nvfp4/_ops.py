@@ -27,7 +27,8 @@ library = torch.library.Library("nvfp4", "DEF")
 _FACTOR = "Tensor? factor, float number, bool divides"
 CALL = (
     "Tensor[] tensors, float[] numbers, str names,"
-    " str activation, int[] sizes, ScalarType? dtype, bool interleaved, bool route_on_input, bool constant_weights"
+    " str activation, int[] sizes, ScalarType? dtype, str? compute,"
+    " bool interleaved, bool route_on_input, bool constant_weights"
 )
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 

@@ -46,7 +46,7 @@ def _problem(operation: str, keywords: dict[str, Any]) -> tuple[_runtime.Context
             (name, value) for name, value in call.operands.items() if isinstance(value, Tensor) and not value.is_meta
         ]
         _launch.require_one_device(real, device)
-    problem = _problems.describe(call, context.max_tokens, context.constant_weights)
+    problem = _problems.describe(call, context.settings)
     if not problem.text:
         raise ValueError("there are no batches, and so there is nothing to plan")
     _launch.match_operands(call, problem)

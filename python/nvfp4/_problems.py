@@ -21,11 +21,13 @@ from ._operands import (
     Layout,
     alignment,
     layout,
+    require_choice,
     require_dense_rows,
     require_dtype,
     require_fp4,
     require_shape,
 )
+from ._runtime import Compute, Settings
 
 Activation = Literal["none", "silu", "gelu", "gelu_tanh", "relu2", "silu_clamp", "swiglu_oai", "swiglustep"]
 MOST_MEASURED = BLOCK << 24  # elements
@@ -56,8 +58,7 @@ def _covering(max_tokens: int, tokens: int) -> int:
 
 
 def _activation(name: str) -> str:
-    if name not in get_args(Activation):
-        raise ValueError(f"activation is {name!r}; it must be one of {', '.join(get_args(Activation))}")
+    require_choice("activation", name, get_args(Activation))
     return name
 
 
@@ -78,6 +79,7 @@ def _common_fields(call: Call, input_type: str, input_swizzled: bool, weight: La
         "alignment": _alignment(call, _call.MATRICES),
         "scale_alignment": _alignment(call, [f"{name}_scale" for name in _call.MATRICES]),
         "residual": 1 if "residual" in call.operands else None,
+        "compute": None if call.operation == "gemv" else call.options.compute,
         "constant_weights": 1 if call.options.constant_weights else None,
         "output_alignment": _alignment(call, ["out"]),
     }
@@ -276,13 +278,15 @@ def _global_scale(call: Call, _max_tokens: int) -> Problem:
     return Problem(text, (call.x.numel() // BLOCK,))
 
 
-def describe(call: Call, max_tokens: int, constant_weights: bool) -> Problem:
+def describe(call: Call, settings: Settings) -> Problem:
     """Its text is empty if there is nothing to plan."""
     for name, (shape, dtype) in _call.outputs(call).items():
         for fitting in call.operands.keys() & {name, "residual"}:
             _call.require_fitting_output(fitting, call.operands[fitting], shape, dtype)
-    if constant_weights:
-        call = call._replace(options=call.options._replace(constant_weights=True))
+    compute = settings.compute if call.options.compute is None else call.options.compute
+    require_choice("compute", compute, get_args(Compute))
+    constant_weights = call.options.constant_weights or settings.constant_weights
+    call = call._replace(options=call.options._replace(compute=compute, constant_weights=constant_weights))
     by_operation = {
         "gemv": _gemv,
         "grouped": _grouped,
@@ -290,4 +294,4 @@ def describe(call: Call, max_tokens: int, constant_weights: bool) -> Problem:
         "quantize": _quantize,
         "global_scale": _global_scale,
     }
-    return by_operation.get(call.operation, _dense)(call, max_tokens)
+    return by_operation.get(call.operation, _dense)(call, settings.max_tokens)

@@ -11,13 +11,16 @@ import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from ctypes import c_void_p
-from typing import Any, Literal, NamedTuple, TypeVar
+from typing import Any, Literal, NamedTuple, TypeVar, get_args
 
 import torch
 
 import _nvfp4
 
 from . import _abi, _cuda
+from ._operands import require_choice
+
+Compute = Literal["exact", "fp8"]
 
 _LOG_LEVELS = {1: logging.WARNING, 2: logging.INFO}
 _COUNTER_SLAB = 2 << 20  # the least that the driver maps
@@ -33,7 +36,7 @@ _log_callback = _abi.LogCallback(_log)
 
 
 @dataclasses.dataclass(frozen=True)
-class _Settings:
+class Settings:
     cache_dir: bytes | None
     effort: str
     max_tokens: int
@@ -41,6 +44,7 @@ class _Settings:
     compiler: str
     trust_shared_cache: bool
     constant_weights: bool
+    compute: str
 
 
 class Counters(NamedTuple):
@@ -121,11 +125,9 @@ def canonical(text: str) -> str:
 
 
 class Context:
-    def __init__(self, gpu: int, settings: _Settings) -> None:
+    def __init__(self, gpu: int, settings: Settings) -> None:
         self.gpu = gpu
-        self.max_tokens = settings.max_tokens
-        self.constant_weights = settings.constant_weights
-        self._settings = settings
+        self.settings = settings
         self._plans: dict[str, int] = {}
         self._planning = threading.Lock()
 
@@ -146,7 +148,7 @@ class Context:
         """The plan's address. The first call for a problem makes it."""
         if text not in self._plans:
             with _cuda.setting_up(self.gpu):
-                if self._settings.effort == "measure" and _cuda.is_capturing(_cuda.hooks().current_stream(self.gpu)):
+                if self.settings.effort == "measure" and _cuda.is_capturing(_cuda.hooks().current_stream(self.gpu)):
                     raise _abi.Error(f"cannot tune {text} while a graph is being captured; use nvfp4.plan before")
             _on_another_thread(self.gpu, lambda: self._make_plan(text))
         return self._plans[text]
@@ -165,8 +167,8 @@ class Context:
 
     def _make_plan(self, text: str) -> None:
         options, handle = _abi.new(_abi.PlanOptions), c_void_p()
-        if self._settings.budget_seconds is not None:
-            options.budget_seconds = self._settings.budget_seconds
+        if self.settings.budget_seconds is not None:
+            options.budget_seconds = self.settings.budget_seconds
         with self._planning, _parsed(text) as problem:
             if text not in self._plans:
                 _abi.check(_abi.library().nvfp4_plan_create(self._handle, problem, options, handle))
@@ -202,7 +204,7 @@ def _before_any_launch(_launches: object, _arguments: object) -> Any:
 
 repeat = _before_any_launch
 launches: dict[object, Any] = {}  # by the form of their calls
-_settings: _Settings
+_settings: Settings
 _contexts: dict[int, Context] = {}
 _configuring = threading.Lock()
 
@@ -225,6 +227,7 @@ def configure(
     compiler: Literal["auto", "nvjitlink", "nvrtc"] = "auto",
     trust_shared_cache: bool = False,
     constant_weights: bool = False,
+    compute: Compute = "exact",
 ) -> None:
     """Replaces all the settings, for every GPU. Later calls plan afresh; captured graphs stay valid.
 
@@ -235,19 +238,27 @@ def configure(
         so give the value that `nvfp4-tune --model` had.
     constant_weights: promises, for every product, that no unfinished work on the stream writes its weights or block
         scales. It may then start on them early. Each product also takes this keyword.
+    compute: "fp8" lets products of many tokens round both operands to FP8. All but `gemv` also take this keyword.
     """
     global _settings, launches
-    for name, value, choices in (("effort", effort, _abi.EFFORTS), ("compiler", compiler, _abi.COMPILERS)):
-        if value not in choices:
-            raise ValueError(f"{name} is {value!r}; it must be one of {', '.join(choices)}")
+    require_choice("effort", effort, _abi.EFFORTS)
+    require_choice("compiler", compiler, _abi.COMPILERS)
+    require_choice("compute", compute, get_args(Compute))
     if operator.index(max_tokens) < 1:
         raise ValueError(f"max_tokens is {max_tokens}; it must be at least 1")
     if budget_seconds is not None and not budget_seconds > 0:
         raise ValueError(f"budget_seconds is {budget_seconds}; it must be above 0")
     folder = None if cache_dir is None else os.fsencode(cache_dir)
     with _configuring:
-        _settings = _Settings(
-            folder, effort, int(max_tokens), budget_seconds, compiler, bool(trust_shared_cache), bool(constant_weights)
+        _settings = Settings(
+            folder,
+            effort,
+            int(max_tokens),
+            budget_seconds,
+            compiler,
+            bool(trust_shared_cache),
+            bool(constant_weights),
+            compute,
         )
         _contexts.clear()
         launches = {}

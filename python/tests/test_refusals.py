@@ -122,7 +122,9 @@ def test_operands_that_disagree_are_refused(device):
             call()
 
 
-@pytest.mark.parametrize("bad", [{"effort": "high"}, {"compiler": "gcc"}, {"max_tokens": 0}, {"budget_seconds": -1}])
+@pytest.mark.parametrize(
+    "bad", [{"effort": "high"}, {"compiler": "gcc"}, {"compute": "fp9"}, {"max_tokens": 0}, {"budget_seconds": -1}]
+)
 def test_bad_settings_are_named(bad):
     with pytest.raises(ValueError, match=next(iter(bad))):
         nvfp4.configure(**bad)

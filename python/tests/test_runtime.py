@@ -1,6 +1,7 @@
 """Plans, caches, workspaces, streams, graphs and torch.compile."""
 
 import ctypes
+import functools
 import logging
 import os
 import signal
@@ -164,7 +165,7 @@ def test_a_product_with_no_gradient_runs_and_only_backward_fails(device, compile
 def test_the_operators_keep_pytorchs_rules(device):
     x, weight = half(device, 2, 3, K), fp4(device, N, K)
     tensors = [x, weight.values, weight.scales.view(torch.uint8)]  # opcheck cannot compare float8
-    arguments = tensors, [0.5], "x weight weight_scale weight_scale_2", "none", [], None, False, False, False
+    arguments = tensors, [0.5], "x weight weight_scale weight_scale_2", "none", [], None, None, False, False, False
     torch.library.opcheck(torch.ops.nvfp4.linear.default, arguments)
 
 
@@ -222,6 +223,20 @@ def test_constant_weights_are_promised_by_a_call_or_by_the_settings(device, cach
     assert nvfp4.plan(nvfp4.linear, x, *weight, weight_scale_2=1) == promised
     for got, right in zip(run(*given), expected, strict=True):
         torch.testing.assert_close(got, right)
+
+
+def test_fp8_arithmetic_is_chosen_by_a_call_or_by_the_settings(device, cache_dir):
+    nvfp4.configure(cache_dir=cache_dir, max_tokens=512)
+    x, weight = half(device, 512, 1024), fp4(device, 256, 1024)
+    product = functools.partial(nvfp4.linear, x, *weight, weight_scale_2=1.0)
+    exact, rounded = product(), product(compute="fp8")
+    assert 0.005 < (rounded - exact).float().norm() / exact.float().norm() < 0.06
+    nvfp4.configure(cache_dir=cache_dir, max_tokens=512, compute="fp8")
+    assert same_bits(product(), rounded)
+    assert same_bits(product(compute="exact"), exact)
+    assert "compute" not in nvfp4.plan(nvfp4.gemv, x[0], *weight, weight_scale_2=1.0)
+    with pytest.raises(ValueError, match="compute is 'int8'"):
+        product(compute="int8")
 
 
 def test_the_support_query_says_why_not(device):

@@ -5,10 +5,15 @@ vLLM still reads the checkpoint's config, and creates, shards and loads the weig
 
 import logging
 import os
+from typing import get_args
 
-__all__ = ["KNOWN_VERSIONS", "VARIABLE", "register"]
+from .._operands import require_choice
+from .._runtime import Compute
+
+__all__ = ["register"]
 
 VARIABLE = "NVFP4_VLLM"
+COMPUTE_VARIABLE = "NVFP4_COMPUTE"
 KNOWN_VERSIONS = ("0.36",)
 
 logger = logging.getLogger("vllm.nvfp4")  # under vLLM's, which prints INFO
@@ -19,6 +24,12 @@ def mode() -> str:
     chosen = {"0": "off", "1": "on"}.get(chosen, chosen)
     if chosen not in ("auto", "on", "off"):
         raise ValueError(f"{VARIABLE} is {os.environ[VARIABLE]!r}; it must be auto, on (or 1), or off (or 0)")
+    return chosen
+
+
+def compute() -> str:
+    chosen = os.environ.get(COMPUTE_VARIABLE, "").lower() or "exact"
+    require_choice(COMPUTE_VARIABLE, chosen, get_args(Compute))
     return chosen
 
 

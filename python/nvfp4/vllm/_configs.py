@@ -21,7 +21,7 @@ from vllm.model_executor.layers.quantization.modelopt import (
 from vllm.model_executor.layers.quantization.online.requantization import is_requantization_source
 from vllm.platforms import current_platform
 
-from . import VARIABLE, _gated, _ledger, mode
+from . import COMPUTE_VARIABLE, VARIABLE, _gated, _ledger, compute, mode
 from ._methods import Dense, Experts, Method
 
 _DENSE_METHODS = (ModelOptLinearMethod, compressed_tensors.CompressedTensorsLinearMethod)
@@ -97,3 +97,4 @@ def register() -> None:
     register_quantization_config("compressed-tensors")(CompressedTensorsConfig)
     # vLLM hashes this table into its compile cache's key, and sends the variables that it names to remote workers.
     envs.environment_variables[VARIABLE] = _ledger.compile_factor
+    envs.environment_variables[COMPUTE_VARIABLE] = compute

@@ -12,7 +12,7 @@ from vllm.model_executor.utils import move_parameter, set_weight_attrs
 from .._abi import Error
 from .._functions import dual, linear, moe
 from .._planning import plan
-from . import _epilogues, _gated, _ledger
+from . import _epilogues, _gated, _ledger, compute
 
 _How = Callable[..., Any]  # `_now` or `plan`
 
@@ -54,6 +54,7 @@ class Method(abc.ABC):
     supports_pre_processed_weights = False
 
     _name: str
+    _settings: dict[str, Any]  # keywords of every product
     _spelling: _Spelling
     _operation: str | None = None
 
@@ -65,7 +66,7 @@ class Method(abc.ABC):
     def adopt(cls, method: Any, name: str) -> None:
         bases: Any = cls, type(method)
         method.__class__ = _mixed(bases)
-        method._name = name
+        method._name, method._settings = name, {"compute": compute()}
 
     @abc.abstractmethod
     def _prepare(self, layer: Any) -> str:
@@ -136,13 +137,13 @@ class Dense(Method):
         ending = self._spelling.global_scale
         if self._epilogue is None:
             segments = tuple(layer.logical_widths) if len(layer.logical_widths) > 1 else ()
-            keywords: dict[str, Any] = {f"weight_{ending}": scales}
+            keywords: dict[str, Any] = {f"weight_{ending}": scales, **self._settings}
             return how(linear, x, values, layer.weight_scale, bias=bias, segments=segments, **keywords)
         (gate, up), (gate_scale, up_scale), factors = values.chunk(2), layer.weight_scale.chunk(2), scales.chunk(2)
         keywords = {f"gate_{ending}": factors[0], f"up_{ending}": factors[1]}
         if bias is not None:
             keywords["gate_bias"], keywords["up_bias"] = bias.chunk(2)
-        return how(dual, x, gate, gate_scale, up, up_scale, **keywords, **self._epilogue)
+        return how(dual, x, gate, gate_scale, up, up_scale, **keywords, **self._epilogue, **self._settings)
 
     def _prepare(self, layer: Any) -> str:
         if self._operation is not None:
@@ -233,6 +234,7 @@ class Experts(Method):
             route_on_input=layer.apply_router_weight_on_input,
             expert_map=layer.expert_map,
             **keywords,
+            **self._settings,
         )
 
     def _prepare(self, layer: Any) -> str:

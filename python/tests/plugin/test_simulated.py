@@ -341,6 +341,14 @@ def test_the_compile_caches_key_follows_the_layers_taken(checkpoint, worker):
     assert envs.compile_factors()["NVFP4_VLLM"] != before
 
 
+def test_fp8_arithmetic_is_a_variable_and_part_of_the_key(checkpoint, worker, caplog, monkeypatch):
+    monkeypatch.setenv("NVFP4_COMPUTE", "fp8")
+    with caplog.at_level(logging.DEBUG, "nvfp4"):
+        pretend.load(worker(checkpoint()))
+    assert {"compute=fp8" in problem for problem in pretend.problems(caplog.records)} == {True}
+    assert envs.compile_factors()["NVFP4_COMPUTE"] == "fp8"
+
+
 def edited(folder, copy, changes):
     shutil.copytree(folder, copy)
     tensors = load_file(copy / "model.safetensors")
