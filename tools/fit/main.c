@@ -5,6 +5,7 @@
 
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 static nv4_coefficients current;
 const nv4_coefficients *const nv4_fit = &current;
@@ -18,7 +19,7 @@ static const struct coefficient {
 #undef COEFFICIENT
 };
 
-enum { COUNT = NV4_COUNT(coefficients), ITERATIONS = 40 };
+enum { COUNT = NV4_COUNT(coefficients), ITERATIONS = 14, ATTEMPTS = 6 };
 
 /* Only the order within a problem picks a variant, so most of a problem's common error is forgiven. */
 static const double FORGIVEN = 0.8;
@@ -26,7 +27,7 @@ static const double FORGIVEN = 0.8;
 static const double PRIOR = 0.02;
 
 typedef struct fitting {
-    trial_set set;
+    trial_set set, held_out;
     nv4_target target;
     double logs[COUNT]; /* of each coefficient over its start */
     size_t rows;
@@ -46,11 +47,16 @@ static double weight(const timed_problem *problem, int i, double error)
     return 0.1 + exp(-8 * fmax(behind, 0));
 }
 
-/* Returns their sum of squares. */
-static double residuals(const fitting *fit, const double *logs, double *out)
+static void apply(const double *logs)
 {
     for (int i = 0; i < COUNT; i++)
         *coefficients[i].value = coefficients[i].start * exp(logs[i]);
+}
+
+/* Returns their sum of squares. */
+static double residuals(const fitting *fit, const double *logs, double *out)
+{
+    apply(logs);
     double *row = out, squares = 0;
     for (const timed_problem *problem = fit->set.problems; problem < fit->set.problems + fit->set.problem_count;
          problem++) {
@@ -85,8 +91,8 @@ static void solve(double system[COUNT][COUNT + 1])
     }
 }
 
-/* Takes one step, if that lowers the error. */
-static bool improve(fitting *fit, double damping)
+/* Takes the least damped step that lowers the error, if there is one. Returns the damping to try next. */
+static double improve(fitting *fit, double damping)
 {
     const double nudge = 1e-4;
     double *base = fit->table + COUNT * fit->rows, before = residuals(fit, fit->logs, base);
@@ -98,62 +104,73 @@ static bool improve(fitting *fit, double damping)
         for (size_t row = 0; row < fit->rows; row++)
             slopes[row] = (slopes[row] - base[row]) / nudge;
     }
-    double system[COUNT][COUNT + 1] = {{0}}, logs[COUNT];
-    for (int i = 0; i < COUNT; i++) {
+    double normal[COUNT][COUNT + 1] = {{0}}, system[COUNT][COUNT + 1], logs[COUNT];
+    for (int i = 0; i < COUNT; i++)
         for (int j = 0; j <= COUNT; j++)
             for (size_t row = 0; row < fit->rows; row++)
-                system[i][j] += fit->table[i * fit->rows + row] * fit->table[j * fit->rows + row];
-        system[i][i] += damping;
+                normal[i][j] += fit->table[i * fit->rows + row] * fit->table[j * fit->rows + row];
+    for (int attempt = 0; attempt < ATTEMPTS; attempt++) {
+        memcpy(system, normal, sizeof system);
+        for (int i = 0; i < COUNT; i++)
+            system[i][i] += damping;
+        solve(system);
+        for (int i = 0; i < COUNT; i++)
+            logs[i] = fit->logs[i] - system[i][COUNT];
+        if (residuals(fit, logs, base) < before) {
+            memcpy(fit->logs, logs, sizeof logs);
+            return damping / 3;
+        }
+        damping *= 4;
     }
-    solve(system);
-    for (int i = 0; i < COUNT; i++)
-        logs[i] = fit->logs[i] - system[i][COUNT];
-    if (!(residuals(fit, logs, base) < before))
-        return false;
-    for (int i = 0; i < COUNT; i++)
-        fit->logs[i] = logs[i];
-    return true;
+    return damping;
 }
 
 /* How much slower than the best is the variant that the model would pick from those timed? */
-static void report(const fitting *fit, const char *when, bool each)
+static void report(const fitting *fit, const trial_set *set, const char *when)
 {
-    residuals(fit, fit->logs, fit->table);
-    double log_sum = 0;
+    const double worth_naming = 1.08;
+    apply(fit->logs);
+    double log_sum = 0, worst = 1;
     int counted = 0;
-    for (const timed_problem *problem = fit->set.problems; problem < fit->set.problems + fit->set.problem_count;
-         problem++) {
+    for (const timed_problem *problem = set->problems; problem < set->problems + set->problem_count; problem++) {
         if (problem->count == 0)
             continue;
         int pick = 0;
         for (int i = 1; i < problem->count; i++)
             pick = estimate(fit, problem, i) < estimate(fit, problem, pick) ? i : pick;
         double ratio = problem->variants[pick].us / problem->best_us;
-        if (each)
-            fprintf(stderr, "%.3f  %s\n", ratio, problem->text);
+        char variant[NV4_VARIANT_TEXT_CAPACITY];
+        nv4_variant_format(&problem->variants[pick].variant, variant);
+        if (ratio > worth_naming && fit->table)
+            fprintf(stderr, "%.3f  %s  %s\n", ratio, problem->text, variant);
         log_sum += log(ratio);
+        worst = fmax(worst, ratio);
         counted++;
     }
-    fprintf(stderr, "%s: the model's pick takes %.3f x the best time, over %d problems\n", when, exp(log_sum / counted),
-            counted);
+    if (counted > 0)
+        fprintf(stderr, "%s: the model's pick takes %.3f x the best time, and %.3f at worst, over %d problems\n", when,
+                exp(log_sum / counted), worst, counted);
 }
 
-static nvfp4_status fit_and_print(fitting *fit, const char *arch, const char *path)
+static nvfp4_status fit_and_print(fitting *fit, const char *arch, const char *path, const char *held_out_path)
 {
     NV4_TRY(nv4_target_by_name(arch, &fit->target));
-    for (int i = 0; i < COUNT; i++)
-        *coefficients[i].value = coefficients[i].start;
+    apply(fit->logs);
+    if (held_out_path)
+        NV4_TRY(read_trials(held_out_path, &fit->target, &fit->held_out));
     NV4_TRY(read_trials(path, &fit->target, &fit->set));
+    report(fit, &fit->set, "before");
+    report(fit, &fit->held_out, "held out, before");
     fit->rows = (size_t)fit->set.variant_count + COUNT;
     fit->table = calloc((COUNT + 1) * fit->rows, sizeof(double));
     if (!fit->table)
         return nv4_fail(NVFP4_ERROR_OUT_OF_MEMORY, "out of memory for %d trials", fit->set.variant_count);
 
-    report(fit, "before", false);
     double damping = 0.1;
     for (int i = 0; i < ITERATIONS; i++)
-        damping *= improve(fit, damping) ? 0.5 : 4;
-    report(fit, "after", true);
+        damping = improve(fit, damping);
+    report(fit, &fit->set, "after");
+    report(fit, &fit->held_out, "held out, after");
     printf("/* Microseconds or plain factors, written by nvfp4-fit. */\n");
     for (int i = 0; i < COUNT; i++)
         printf("COEFFICIENT(%s, %.3g)\n", coefficients[i].name, *coefficients[i].value);
@@ -162,15 +179,16 @@ static nvfp4_status fit_and_print(fitting *fit, const char *arch, const char *pa
 
 int main(int argc, char **argv)
 {
-    if (argc != 3) {
-        fprintf(stderr, "usage: nvfp4-fit ARCH TRIALS.jsonl > coefficients.inc\n");
+    if (argc != 3 && argc != 4) {
+        fprintf(stderr, "usage: nvfp4-fit ARCH TRIALS.jsonl [HELD-OUT.jsonl] > coefficients.inc\n");
         return 2;
     }
     fitting fit = {0};
-    nvfp4_status status = fit_and_print(&fit, argv[1], argv[2]);
+    nvfp4_status status = fit_and_print(&fit, argv[1], argv[2], argv[3]);
     if (status != NVFP4_OK)
         fprintf(stderr, "nvfp4-fit: %s\n", nvfp4_last_error());
     free(fit.table);
     free_trials(&fit.set);
+    free_trials(&fit.held_out);
     return status != NVFP4_OK;
 }
