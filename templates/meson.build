@@ -31,7 +31,7 @@ template_files = files(
   'one_token_down.ptx',
   'product.ptx',
   'product/copy.ptx',
-  'product/courier.ptx',
+  'product/gather.ptx',
   'product/epilogue.ptx',
   'product/fragments.ptx',
   'product/layout.ptx',

@@ -40,6 +40,7 @@ nv4_division nv4_divide_ragged(const nv4_product *product, const nv4_tiling *til
 
 /* Every run call compares its few divisions, so it uses these rough costs and not the cost model. */
 static const double EXCHANGE_SLICES = 1.4; /* sending a tile's sums, or fetching one peer's, takes this many */
+static const double EXCHANGE_US = 1;       /* and the flags between the two take this long */
 /* Blocks at different places in K cannot share a read from L2, and a long K pushes their input out of it. */
 static const double OUT_OF_STEP_SLICES = 600, MOST_OUT_OF_STEP = 0.15;
 
@@ -49,7 +50,7 @@ typedef struct sharing {
 
 typedef struct wave {
     int64_t steps, resident;
-    double blocks_per_sm, exchange_steps, out_of_step;
+    double blocks_per_sm, exchange_steps, flag_steps, out_of_step;
 } wave;
 
 /* In steps of a block that has its SM to itself. */
@@ -59,7 +60,7 @@ static double sharing_cost(const wave *w, sharing s)
     double peers = fmax((double)s.sharers / (double)s.tiles - in_step, 1);
     double together = ceil((double)s.sharers * w->blocks_per_sm / (double)w->resident);
     double steps = (double)nv4_ceil_div(s.tiles * w->steps, s.sharers) * together;
-    return steps * (in_step ? 1 : 1 + w->out_of_step) + w->exchange_steps * (1 + peers);
+    return steps * (in_step ? 1 : 1 + w->out_of_step) + w->exchange_steps * (1 + peers) + w->flag_steps;
 }
 
 /* Full waves keep whole tiles. The `left` ones stay whole too, or are shared by all blocks, or by the same
@@ -96,8 +97,16 @@ nv4_division nv4_divide_dense(const nv4_product *product, const nv4_tiling *tili
     int64_t resident = nv4_resident_blocks(geometry, target), steps = nv4_steps(geometry, product->k);
     sharing shared = {0, 1};
     if (tiling->split == NV4_SPLIT_STREAM_K && tiles % resident != 0) {
-        wave w = {steps, resident, geometry->blocks_per_sm, EXCHANGE_SLICES / tiling->depth,
-                  fmin((double)(steps * geometry->slices) / OUT_OF_STEP_SLICES, MOST_OUT_OF_STEP)};
+        double step_flops =
+            2.0 * 8 * nv4_step_cost(geometry, bands.width) * tiling->tile * NV4_SLICE * geometry->slices;
+        wave w = {
+            .steps = steps,
+            .resident = resident,
+            .blocks_per_sm = geometry->blocks_per_sm,
+            .exchange_steps = EXCHANGE_SLICES / tiling->depth * (1 + tiling->fp8),
+            .flag_steps = EXCHANGE_US * target->flops_per_us_per_sm * (1 + tiling->fp8) / step_flops,
+            .out_of_step = fmin((double)(steps * geometry->slices) / OUT_OF_STEP_SLICES, MOST_OUT_OF_STEP),
+        };
         shared = share_last_wave(&w, tiles % resident, tiles > resident);
     }
     int64_t whole = tiles - shared.tiles;

@@ -116,7 +116,7 @@ nvfp4_status nv4_launch_product(const nv4_recipe *recipe, const nv4_phase *phase
     params->band_count = (uint32_t)division.bands.count;
     params->band_width = (uint32_t)division.bands.width;
     const nv4_multiplier *multiplier = nv4_pipeline_of(recipe)->tiling.multiplier;
-    if (multiplier->encode)
+    if (multiplier->encode && !phase->product.gathers)
         NV4_TRY(multiplier->encode(recipe, phase, params, launcher));
     return nv4_launch_filled(recipe, phase->kernel, &block, launcher, division.blocks * phase->geometry.team, 1);
 }

@@ -42,18 +42,18 @@ static void lay_out_workspace(nv4_recipe *recipe, nv4_pipeline *pipeline)
     const nvfp4_problem *problem = &recipe->problem;
     const nv4_tiling *tiling = &pipeline->tiling;
     int64_t rows = problem->tokens * problem->batches * nv4_max(problem->topk, 1);
-    int64_t shared_tiles = 0, staged_pitch = 0;
+    int64_t sharers = 0, staged_bytes = 0;
     for (const nv4_phase *phase = pipeline->phases; phase < pipeline->phases + pipeline->phase_count; phase++) {
         if (tiling->split == NV4_SPLIT_STREAM_K)
-            shared_tiles = nv4_max(shared_tiles, nv4_resident_blocks(&phase->geometry, &recipe->target));
-        if (phase->product.staged)
-            staged_pitch = nv4_max(staged_pitch, phase->input.values.strides.row);
+            sharers = nv4_max(sharers, nv4_resident_blocks(&phase->geometry, &recipe->target) * phase->geometry.team);
+        int64_t staged_rows = !phase->product.staged ? 0 : phase->product.gathers ? problem->tokens : rows;
+        staged_bytes = nv4_max(staged_bytes, staged_rows * phase->input.values.strides.row);
     }
 
     const nv4_geometry *first = &pipeline->phases[0].geometry;
-    int64_t tile_bytes = (int64_t)sizeof(float) * first->team * tiling->k_warps * tiling->tile * first->tokens;
-    pipeline->sums_at = nv4_reserve(recipe, shared_tiles * tile_bytes);
-    pipeline->staged_at = nv4_reserve(recipe, rows * staged_pitch);
+    int64_t tile_bytes = (int64_t)sizeof(float) * tiling->k_warps * tiling->tile * first->tokens;
+    pipeline->sums_at = nv4_reserve(recipe, sharers * tile_bytes);
+    pipeline->staged_at = nv4_reserve(recipe, staged_bytes);
     pipeline->staged_scales_at = nv4_reserve(recipe, tiling->fp8 ? rows * (int64_t)sizeof(float) : 0);
     if (pipeline->routes) {
         int64_t word_per_row = problem->routing.grouping == NV4_BY_IDS ? rows * (int64_t)sizeof(uint32_t) : 0;

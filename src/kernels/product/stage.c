@@ -13,7 +13,6 @@ NV4_PARAMS(source, SOURCE_FIELDS)
 
 #define STAGE_FIELDS(F)                  \
     F(void *, staged)                    \
-    F(const void *, row_tokens)          \
     F(int64_t, input_batch_stride)       \
     F(int64_t, input_scale_batch_stride) \
     F(source, sources) /* a list's others follow */
@@ -62,7 +61,6 @@ void nv4_add_stage(nv4_recipe *recipe, const nv4_phase *phase)
 
     nv4_values *values = &kernel->values;
     nv4_set_number(values, "pitch", phase->input.values.strides.row);
-    nv4_set_number(values, "gathers", phase->product.gathers);
     nv4_set_number(values, "is_list", phase->product.schedule == NV4_LIST);
     nv4_set_word(values, "input_type", input->format->name);
     nv4_set_number(values, "input_row_stride", strides.row);
@@ -75,7 +73,6 @@ void nv4_add_stage(nv4_recipe *recipe, const nv4_phase *phase)
         nv4_set_number(values, "scales_after", (int64_t)(pipeline->staged_scales_at - pipeline->staged_at));
     ready->sources.k = (uint32_t)input->columns;
     nv4_bind_workspace(kernel, &ready->staged, pipeline->staged_at);
-    nv4_bind_workspace(kernel, &ready->row_tokens, pipeline->row_tokens_at);
     nv4_bind_values(recipe, kernel, &ready->sources.input, input);
     nv4_bind_array(kernel, &ready->sources.input_scales, &input->scales);
 }
@@ -104,7 +101,8 @@ nvfp4_status nv4_launch_stage(const nv4_recipe *recipe, const nv4_phase *phase, 
         char bytes[sizeof(stage_params) + NVFP4_MAX_GROUPS * sizeof(source) + sizeof(nv4_tensor_map)];
     } params;
     nv4_fill_params(&recipe->kernels[phase->stage_kernel], call, &params);
-    int64_t tokens = nv4_phase_tokens(problem, phase, call->tokens), outer = phase->product.batches;
+    int64_t tokens = phase->product.gathers ? call->tokens : nv4_phase_tokens(problem, phase, call->tokens);
+    int64_t outer = phase->product.batches;
     params.head.sources.tokens = (uint32_t)tokens;
     if (phase->product.schedule == NV4_LIST) {
         tokens = list_sources(problem, call, (void *)(params.bytes + offsetof(stage_params, sources)));

@@ -25,8 +25,9 @@ enum {
     OFF_HOPPER_REGISTERS = 24,
     FRAGMENT_REGISTERS = 8, /* of a row block, in flight where a loop that does not drain jumps back */
     PRODUCER_LEAST_REGISTERS = 40,
-    COURIER_REGISTERS = 56,
+    PRODUCER_EASY_REGISTERS = 56,
     PRODUCER_PEAK_REGISTERS = 64,
+    FEW_SUMS = 32,
     REGISTER_STEP = 8,
 };
 
@@ -58,15 +59,6 @@ bool nv4_does_as_well(const nvfp4_problem *problem, int smaller, int larger)
     return nv4_ceil_div(most, smaller) == nv4_ceil_div(most, larger);
 }
 
-static bool has_lines(const nvfp4_problem *problem, const nv4_matrix *output)
-{
-    int64_t row_bits = output->columns;
-    for (int i = 0; i < problem->group_count; i++)
-        row_bits |= problem->groups[i].rows;
-    int alignment = nv4_row_alignment(output->values.alignment, output->values.strides);
-    return output->format->bits == 16 && nv4_alignment_after(alignment, row_bits * NV4_HALF_BYTES) >= 16;
-}
-
 int nv4_products_of(const nvfp4_problem *problem, const nv4_tiling *tiling, nv4_product products[NV4_MAX_PRODUCTS])
 {
     nv4_product first = {
@@ -95,9 +87,8 @@ int nv4_products_of(const nvfp4_problem *problem, const nv4_tiling *tiling, nv4_
         product->rows = step->weights.rows;
         product->k = step->weights.columns;
         product->gated = nv4_has(&step->gate);
-        product->has_lines = has_lines(problem, &step->output);
         product->gathers = problem->routing.grouping == NV4_BY_IDS && step->input.place == NV4_IN_CALL;
-        product->staged = product->gathers ? tiling->wgmma : tiling->staged; /* TMA cannot gather */
+        product->staged = product->gathers ? tiling->wgmma : tiling->staged; /* the knob is the down projection's */
         product->fp4_input = nv4_has_fp4_input(step) && !product->staged;
     }
     return count;
@@ -190,7 +181,8 @@ static int register_limit(int warps)
 static int move_registers(nv4_geometry *geometry, int each)
 {
     int groups = geometry->consumer_warps / WARPGROUP_WARPS, all = each * (groups + 1);
-    int kept = groups * geometry->registers + COURIER_REGISTERS <= all ? COURIER_REGISTERS : PRODUCER_LEAST_REGISTERS;
+    int kept = groups * geometry->registers + PRODUCER_EASY_REGISTERS <= all ? PRODUCER_EASY_REGISTERS
+                                                                             : PRODUCER_LEAST_REGISTERS;
     int given = (int)nv4_min((all - kept) / groups, NV4_MAX_THREAD_REGISTERS) / REGISTER_STEP * REGISTER_STEP;
     geometry->producer_registers = (int)nv4_min(all - groups * given, PRODUCER_PEAK_REGISTERS);
     return geometry->consumer_registers = given;
@@ -237,24 +229,10 @@ static void count_registers(const nv4_product *product, const nv4_tiling *tiling
         available = register_limit(most * warps);
     geometry->may_spill = tiling->k_warps * tiling->row_blocks >= 32 || wanted > available;
     int more_loops = (geometry->tokens - geometry->narrowest) / geometry->width_step;
-    geometry->drains = more_loops > 0 &&
-                       (nv4_is_ragged(product) ||
-                        geometry->registers + (more_loops + 1) * FRAGMENT_REGISTERS * tiling->row_blocks > available);
-}
-
-static void appoint_courier(const nv4_product *product, const nv4_tiling *tiling, nv4_geometry *geometry)
-{
-    enum { PADDING_BYTES = 16, FEWEST_TOKENS = 64 };
-    bool has_registers = !geometry->consumer_registers || geometry->producer_registers >= COURIER_REGISTERS;
-    if (!tiling->wgmma || tiling->k_warps * geometry->cluster > 1 || !product->has_lines || !has_registers ||
-        geometry->tokens < FEWEST_TOKENS)
-        return;
-    int pitch = geometry->tile_rows * NV4_HALF_BYTES + PADDING_BYTES;
-    int stages = (int)nv4_ceil_div(geometry->tokens / TOKEN_BLOCK, geometry->stage_bytes / (TOKEN_BLOCK * pitch));
-    if (stages > tiling->stages - 2)
-        return;
-    geometry->courier_stages = stages;
-    geometry->courier_pitch = pitch;
+    int undrained = geometry->registers + (more_loops + 1) * FRAGMENT_REGISTERS * tiling->row_blocks;
+    geometry->drains = more_loops > 0 && (nv4_is_ragged(product) || undrained > available);
+    int64_t spare = available - nv4_max(wanted, geometry->drains ? 0 : undrained);
+    geometry->early_factors = sums <= FEW_SUMS || (tiling->wgmma && spare >= REGISTER_STEP * tiling->row_blocks);
 }
 
 nv4_geometry nv4_geometry_of(const nv4_product *product, const nv4_tiling *tiling, const nv4_target *target)
@@ -264,7 +242,7 @@ nv4_geometry nv4_geometry_of(const nv4_product *product, const nv4_tiling *tilin
         .tile_rows = product->gated ? tiling->tile / 2 : tiling->tile,
         .slices = tiling->k_warps * tiling->depth,
         .cluster = (int)nv4_max(tiling->split, 1),
-        .team = (int)nv4_max(tiling->team, 1),
+        .team = product->gathers ? 1 : (int)nv4_max(tiling->team, 1), /* only TMA can multicast */
     };
     geometry.team_rows = geometry.tile_rows * geometry.team;
     geometry.consumer_warps = geometry.row_warps * tiling->k_warps;
@@ -272,7 +250,6 @@ nv4_geometry nv4_geometry_of(const nv4_product *product, const nv4_tiling *tilin
     choose_widths(product, tiling, &geometry);
     lay_out_shared(product, tiling, &geometry);
     count_registers(product, tiling, target, &geometry);
-    appoint_courier(product, tiling, &geometry);
     return geometry;
 }
 

@@ -47,7 +47,6 @@ typedef struct nv4_product {
     nv4_counts served;  /* dense: the counts that it is cut for. It runs smaller ones too */
     int64_t batches;
     bool gated, staged;
-    bool has_lines; /* its output has 16 bits, in rows that can be stored 16 bytes at a time */
     bool gathers;   /* its rows are slots, and its input's are tokens */
     bool fp4_input; /* as the main kernel finds it */
 } nv4_product;
@@ -71,8 +70,8 @@ struct nv4_geometry {
     int registers;          /* that a consumer needs */
     int consumer_registers; /* 0, or what setmaxnreg gives it */
     int producer_registers;
-    int courier_stages, courier_pitch; /* see templates/product/courier.ptx; no stages if it is not used */
-    bool may_spill;                    /* it fits narrowly, or adds up very many warps' sums at once */
+    bool early_factors; /* the global scales and biases are fetched before the main loop */
+    bool may_spill;     /* it fits narrowly, or adds up very many warps' sums at once */
     nv4_fp8_layout fp8;
     int blocks_per_sm; /* 0: it does not fit */
 };

@@ -80,8 +80,7 @@ static void set_tiling_values(const nv4_tiling *tiling, const nv4_geometry *geom
 static void set_role_values(const nv4_phase *phase, nv4_values *values)
 {
     nv4_set_number(values, "producer_registers", phase->geometry.producer_registers);
-    nv4_set_number(values, "courier_stages", phase->geometry.courier_stages);
-    nv4_set_number(values, "courier_pitch", phase->geometry.courier_pitch);
+    nv4_set_number(values, "early_factors", phase->geometry.early_factors);
     nv4_set_number(values, "drains", phase->geometry.drains);
     /* A later kernel starts only once the one before it has waited for the table. */
     nv4_set_number(values, "follows_route", phase->product.schedule == NV4_SORTED && phase->kernel == 1);
@@ -133,15 +132,14 @@ static void set_input_values(const nv4_recipe *recipe, const nv4_phase *phase, c
     const nv4_matrix *input = &phase->input;
     nv4_strides strides = nv4_kernel_strides(product, input, &input->values, problem->tokens);
     nv4_strides scale_strides = nv4_kernel_strides(product, input, &input->scales, problem->tokens);
-    bool gathers = product->gathers && !product->staged;
     int64_t batches_per_input = strides.batch == 0 && scale_strides.batch == 0 ? NV4_MAX_BATCHES + 1 : 1;
-    if (gathers && product->schedule == NV4_SLOTS)
+    if (product->gathers && product->schedule == NV4_SLOTS)
         batches_per_input = problem->topk;
 
     nv4_set_word(values, "input_path", tiling->multiplier->encode ? "tma" : product->fp4_input ? "fp4" : "half");
     nv4_set_word(values, "math", nv4_math_name(input->format));
     nv4_set_word(values, "order", pair_order(tiling, phase));
-    nv4_set_number(values, "gathers", gathers && product->schedule == NV4_SORTED);
+    nv4_set_number(values, "gathers", product->gathers && product->schedule == NV4_SORTED);
     nv4_set_number(values, "batches_per_input", batches_per_input);
     nv4_set_number(values, "input_row_stride", strides.row);
     nv4_set_number(values, "input_unit", value_unit(input, strides, all->k_bits));
