@@ -100,6 +100,9 @@ def randomise(model):
         if tensor.is_floating_point() and tensor.isfinite().all():
             noise = torch.randn_like(tensor)
             tensor.data = (noise * 0.15 if tensor.dim() > 1 else tensor.data + noise * 0.1).bfloat16().half().float()
+    for module in model.modules():
+        if isinstance(module, torch.nn.Embedding) and module.padding_idx is not None:
+            module.weight.data[module.padding_idx] = 0  # some models clear it as they load
 
 
 def quantise(folder, model, choose):
