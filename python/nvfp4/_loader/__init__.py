@@ -4,14 +4,16 @@ import copy
 import functools
 import os
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, get_args
 
 import torch
 from torch import nn
 
 from .._modules import Quantized
-from .._operands import HALF_TYPES, require_dtype
+from .._operands import HALF_TYPES, require_choice, require_dtype
+from .._runtime import Compute
 from . import files
+from .layers import Experts, Linear
 from .stored import Nvfp4, Stored, gather
 from .vocabulary import WORDS
 
@@ -109,6 +111,7 @@ def from_pretrained(
     auto_class: Any = None,
     quantize: bool = False,
     keep: Sequence[str] = (),
+    compute: Compute | None = None,
     **options: Any,
 ) -> Any:
     """The Hugging Face model in a folder or on the hub, with its weights left in NVFP4, frozen and in eval mode.
@@ -116,6 +119,7 @@ def from_pretrained(
     dtype: of the activations. By default fp16 if the config says so, else bf16, as `nvfp4-tune --model` assumes.
     auto_class: an Auto class or a model's class. By default the one that the config names.
     quantize: makes NVFP4 of a 16-bit checkpoint as it loads, except for the modules that match a pattern in `keep`.
+    compute: as in `configure`, for this model's products alone.
     options: as for transformers' from_pretrained, such as `revision`, `device_map` and config overrides.
     """
     import transformers
@@ -123,6 +127,8 @@ def from_pretrained(
     from .plan import Plan
     from .quantizer import Request, build_model
 
+    if compute is not None:
+        require_choice("compute", compute, get_args(Compute))
     if isinstance(keep, str) or (keep and not quantize):
         raise TypeError("keep must be a list of patterns, and needs quantize=True")
     for name in ("quantization_config", "state_dict", "gguf_file", "tp_plan", "distributed_config"):
@@ -156,6 +162,9 @@ def from_pretrained(
     options = {"use_kernels": False, "dtype": dtype} | own | options
     with torch.device("cpu"):
         model, info = build_model(model_class, config, Request(plan, torch.device(device)), description, options)
+    for module in model.modules():
+        if isinstance(module, Linear | Experts):
+            module.compute = compute
     if model.can_generate() and not own.get("generation_config") and (path := source.find("generation_config.json")):
         model.generation_config = type(model.generation_config).from_pretrained(path.parent)
     if adapter := source.find("adapter_config.json"):

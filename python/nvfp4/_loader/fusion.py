@@ -16,6 +16,7 @@ from torch import Tensor, nn
 from .._abi import CacheMissError
 from .._activations import recognise
 from .._functions import dual
+from .._runtime import Compute
 from . import source_code
 from .layers import Experts, Linear, Operand, product
 
@@ -98,14 +99,16 @@ class _Joint:
             or bias.data_ptr() == self.bias.data_ptr() + self.offsets[place] * bias.itemsize
         )
 
-    def result(self, place: int, x: Tensor, operand: Operand, bias: Tensor | None) -> Tensor | None:
+    def result(
+        self, place: int, x: Tensor, operand: Operand, bias: Tensor | None, compute: Compute | None
+    ) -> Tensor | None:
         """The first layer to be called computes for all. None means that the layer must compute for itself."""
         if not self.is_open or not self.serves(place, operand, bias):
             return None
         pending = self.pending
         if pending is None:
             try:
-                outputs = product(x, self.operand, self.bias, self.widths).split_with_sizes(self.widths, -1)
+                outputs = product(x, self.operand, self.bias, self.widths, compute).split_with_sizes(self.widths, -1)
             except CacheMissError:
                 self.is_open = self.is_usable = False
                 return None
@@ -177,6 +180,7 @@ class _DualMlp(_Extension):
                 up_global_scale=up_global_scale,
                 gate_bias=gate._parameters["bias"],
                 up_bias=up._parameters["bias"],
+                compute=up.compute,
                 **epilogue,
             )
         except CacheMissError:

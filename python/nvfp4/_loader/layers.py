@@ -10,11 +10,14 @@ from torch.utils._pytree import tree_map_only
 from .. import _modules
 from .._format import dequantize
 from .._functions import linear, moe
+from .._runtime import Compute
 
 Operand = tuple[Tensor, Tensor, Tensor | None, Tensor | None]  # values, scales, scale_2 and global_scale
 
 
-def product(x: Tensor, operand: Operand, bias: Tensor | None, segments: tuple[int, ...]) -> Tensor:
+def product(
+    x: Tensor, operand: Operand, bias: Tensor | None, segments: tuple[int, ...], compute: Compute | None
+) -> Tensor:
     values, scales, scale_2, global_scale = operand
     return linear(
         x.contiguous(),
@@ -24,6 +27,7 @@ def product(x: Tensor, operand: Operand, bias: Tensor | None, segments: tuple[in
         weight_global_scale=global_scale,
         bias=bias,
         segments=segments,
+        compute=compute,
     )
 
 
@@ -31,6 +35,7 @@ class Linear(_modules.Linear, nn.Linear):  # type: ignore[misc]
     """An nn.Linear too, so that PEFT adapts it."""
 
     values_name = "weight"
+    compute: Compute | None = None
     _is_hf_initialized = True
 
     def __init__(self, operand: Operand, bias: Any, segments: tuple[int, ...], compute_dtype: torch.dtype) -> None:
@@ -52,8 +57,8 @@ class Linear(_modules.Linear, nn.Linear):  # type: ignore[misc]
 
     def forward(self, x: Tensor) -> Tensor:
         operand, bias = self.operand(), self._parameters["bias"]
-        shared: Tensor | None = self.joint and self.joint.result(self.place, x, operand, bias)
-        return product(x, operand, bias, self.segments) if shared is None else shared
+        shared: Tensor | None = self.joint and self.joint.result(self.place, x, operand, bias, self.compute)
+        return product(x, operand, bias, self.segments, self.compute) if shared is None else shared
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Any:
         self.compute_dtype = fn(torch.empty(0, dtype=self.compute_dtype)).dtype
@@ -106,6 +111,7 @@ class ReadableLinear(Linear):
 class Experts(_modules.Quantized):
     """`nvfp4.moe`, called as transformers calls a block of experts. Biases keep transformers' names."""
 
+    compute: Compute | None = None
     _is_hf_initialized = True
 
     def __init__(self, operands: dict[str, Operand], biases: dict[str, Any], epilogue: dict[str, Any]) -> None:
@@ -129,7 +135,7 @@ class Experts(_modules.Quantized):
     def forward(self, hidden_states: Tensor, top_k_index: Tensor, top_k_weights: Tensor) -> Tensor:
         arguments: dict[str, Any] = self._buffers | self.epilogue | (self._biases() if self._parameters else {})
         ids, route_weights = top_k_index.int().contiguous(), top_k_weights.float().contiguous()
-        return moe(hidden_states.contiguous(), ids, route_weights, **arguments)
+        return moe(hidden_states.contiguous(), ids, route_weights, compute=self.compute, **arguments)
 
     def extra_repr(self) -> str:
         return ", ".join(f"{key}={value}" for key, value in ({"num_experts": self.num_experts} | self.epilogue).items())

@@ -177,6 +177,14 @@ def check_saving(model, checkpoint):
     assert saved.keys() <= checkpoint.tensors.keys(), f"it saved {sorted(saved.keys() - checkpoint.tensors.keys())[:3]}"
 
 
+def count_layers(model):
+    layers = [one for one in model.modules() if isinstance(one, torch.nn.Linear | Experts)]
+    counts = collections.Counter(type(one).__name__ if hasattr(one, "compute") else "wide" for one in layers)
+    counts["wide stacks"] = sum(one.dim() == 3 and "expert" in name for name, one in model.named_parameters())
+    counts["fused"] = sum(hasattr(module, "nvfp4_fusion") for module in model.modules())
+    return ", ".join(f"{count} {kind}" for kind, count in counts.items() if count)
+
+
 def check(model_type, folder, device, tune):
     """Returns a note, and the problems that were planned but not listed. Raises if the model is wrong or refused."""
     torch.manual_seed(0)
@@ -194,20 +202,9 @@ def check(model_type, folder, device, tune):
         model = nvfp4.from_pretrained(folder, device=device)
         check_results(model, checkpoint, trials, device)
     check_saving(model, checkpoint)
-    counts = collections.Counter(
-        type(layer).__name__ for layer in model.modules() if isinstance(layer, nvfp4.Linear | Experts)
-    )
-    counts["wide"] = sum(
-        isinstance(one, torch.nn.Linear) and not isinstance(one, nvfp4.Linear) for one in model.modules()
-    )
-    counts["wide stacks"] = sum(one.dim() == 3 and "expert" in name for name, one in model.named_parameters())
-    counts["fused"] = sum(hasattr(module, "nvfp4_fusion") for module in model.modules())
     unlisted = checkpoints.in_short_form(tune, planned) - set(checkpoints.list_problems(tune, folder).stdout.split())
-    unlisted = set() if model_type in BEYOND_THE_TOOL else unlisted
-    return (
-        f"{', '.join(trials) or 'weights only'}; {', '.join(f'{count} {kind}' for kind, count in counts.items() if count)}",
-        unlisted,
-    )
+    note = f"{', '.join(trials) or 'weights only'}; {count_layers(model)}"
+    return note, set() if model_type in BEYOND_THE_TOOL else unlisted
 
 
 def main():

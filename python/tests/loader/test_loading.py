@@ -284,3 +284,14 @@ def test_a_checkpoints_own_code(device, tmp_path, monkeypatch):
     model = nvfp4.from_pretrained(checkpoint.folder, device=device, trust_remote_code=True)
     assert type(model).__name__ == "OwnModel"
     assert_same_logits(model, checkpoint.exact)
+
+
+def test_compute_reaches_every_product(device, tmp_path):
+    checkpoint = make(tmp_path, "qwen3_moe", **QWEN3_MOE, num_hidden_layers=2, mlp_only_layers=[0])
+    with pytest.raises(ValueError, match="compute is 'int8'"):
+        nvfp4.from_pretrained(tmp_path, device=device, compute="int8")
+    with checkpoints.recording_problems() as planned:
+        logits = nvfp4.from_pretrained(tmp_path, device=device, compute="fp8")(IDS.to(device)).logits
+    assert {problem.partition(":")[0] for problem in planned} == {"gemm", "dual", "moe"}
+    assert all("compute=fp8" in problem for problem in planned)
+    assert distance(logits, checkpoint.exact(IDS).logits) < 0.1
