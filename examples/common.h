@@ -7,6 +7,7 @@
 
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #define FAIL(...) (fprintf(stderr, "error: " __VA_ARGS__), fputc('\n', stderr), exit(EXIT_FAILURE))
 
@@ -81,6 +82,14 @@ static inline float random_value(void)
     static uint32_t state = 1;
     state = state * 1664525u + 1013904223u;
     return (float)(state >> 8) / 8388608.0f - 1.0f;
+}
+
+/* Rounds towards zero. */
+static inline uint16_t to_bf16(float value)
+{
+    uint32_t bits;
+    memcpy(&bits, &value, sizeof bits);
+    return (uint16_t)(bits >> 16);
 }
 
 /* Makes up a matrix, as a checkpoint would hold it. Returns its global scale. */

@@ -7,14 +7,14 @@ if not cc.links('#include <cuda.h>\nint main(void) { return cuInit(0); }',
   subdir_done()
 endif
 
-foreach name : ['gemv', 'moe_graph']
+foreach name : ['gemv', 'moe_graph', 'decode_block']
   example_programs += executable(name, name + '.c',
     dependencies: [nvfp4_dep, cuda_driver])
 endforeach
 
 # Only to show that they compile as C++.
 if get_option('tests') and add_languages('cpp', required: false, native: false)
-  foreach name : ['gemv', 'moe_graph']
+  foreach name : ['gemv', 'moe_graph', 'decode_block']
     executable(name + '-cpp', configure_file(input: name + '.c', output: name + '.cpp', copy: true),
       dependencies: [nvfp4_dep, cuda_driver])
   endforeach

@@ -31,12 +31,8 @@ static void make_projection(int64_t rows, int64_t k, const void **weights, const
 static void *make_bf16_input(void)
 {
     uint16_t input[TOKENS * HIDDEN];
-    for (int i = 0; i < TOKENS * HIDDEN; i++) {
-        float value = random_value();
-        uint32_t bits;
-        memcpy(&bits, &value, sizeof bits);
-        input[i] = (uint16_t)(bits >> 16);
-    }
+    for (int i = 0; i < TOKENS * HIDDEN; i++)
+        input[i] = to_bf16(random_value());
     return upload(input, sizeof input);
 }
 

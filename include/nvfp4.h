@@ -99,6 +99,13 @@ typedef enum nvfp4_compute {
     NVFP4_COMPUTE_FP8 = 1 /* weights and a 16-bit input are rounded to e4m3 where that is faster */
 } nvfp4_compute;
 
+/* On a 16-bit input, before the product: x / sqrt(mean(x^2) + norm_eps) * w along K, with one rounding. */
+typedef enum nvfp4_norm {
+    NVFP4_NORM_NONE = 0,
+    NVFP4_NORM_RMS = 1,         /* w is norm_weight, as in Llama */
+    NVFP4_NORM_RMS_PLUS_ONE = 2 /* w is 1 + norm_weight, as in Gemma */
+} nvfp4_norm;
+
 /* An operand's fp32 factor; 1 after init. A plain value: this struct will never change. */
 typedef struct nvfp4_global_scale {
     const float *device; /* read when the kernel runs; for stacked experts, one for each */
@@ -280,7 +287,9 @@ typedef enum nvfp4_operand_name {
     /* Optional, and only here: NVFP4_COUNTER_BYTES, aligned to 256 and zeroed once, for one stream at a time.
      * With them the workspace may hold anything, and needs no nvfp4_workspace_init. */
     NVFP4_OPERAND_COUNTERS = 32,
-    NVFP4_OPERAND_RESIDUAL = 33
+    NVFP4_OPERAND_RESIDUAL = 33,
+    NVFP4_OPERAND_NORM_WEIGHT = 34,
+    NVFP4_OPERAND_NORM_EPS = 35
 } nvfp4_operand_name;
 
 typedef enum nvfp4_operand_kind {
@@ -400,6 +409,8 @@ typedef struct nvfp4_gemm_desc {
      * strides and alignment, and may be the output itself. */
     int32_t has_residual;
     nvfp4_compute compute;
+    nvfp4_norm norm;
+    int32_t reserved;
 } nvfp4_gemm_desc;
 
 typedef struct nvfp4_gemm_args {
@@ -416,6 +427,9 @@ typedef struct nvfp4_gemm_args {
     float clamp_limit;
     int32_t reserved;
     const void *residual;
+    const void *norm_weight; /* [K], of the input's type, aligned to 16 */
+    float norm_eps;
+    int32_t reserved_2;
 } nvfp4_gemm_args;
 
 NVFP4_API void nvfp4_gemm_desc_init_sized(nvfp4_gemm_desc *desc, size_t size, int64_t m, int64_t n, int64_t k);
@@ -447,7 +461,8 @@ typedef struct nvfp4_dual_args {
     float clamp_limit;
     int32_t reserved;
     float alpha; /* for SWIGLU_OAI */
-    int32_t reserved_2;
+    float norm_eps;
+    const void *norm_weight;
 } nvfp4_dual_args;
 
 NVFP4_API void nvfp4_dual_desc_init_sized(nvfp4_dual_desc *desc, size_t size, int64_t m, int64_t n, int64_t k);
@@ -584,6 +599,8 @@ typedef struct nvfp4_moe_desc {
     int32_t constant_weights;       /* as in a GEMV descriptor */
     int32_t has_residual;           /* as in a GEMM descriptor */
     nvfp4_compute compute;
+    nvfp4_norm norm;
+    int32_t reserved_2;
 } nvfp4_moe_desc;
 
 typedef struct nvfp4_moe_args {
@@ -605,8 +622,8 @@ typedef struct nvfp4_moe_args {
     const void *down_bias;           /* [experts,hidden] */
     const int32_t *expert_map;       /* e = expert_map[id]; one out of range contributes nothing */
     float alpha;
-    int32_t reserved_2;
-    const void *residual;
+    float norm_eps;
+    const void *residual, *norm_weight;
 } nvfp4_moe_args;
 
 NVFP4_API void nvfp4_moe_desc_init_sized(nvfp4_moe_desc *desc, size_t size, int64_t tokens, int64_t hidden,

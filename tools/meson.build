@@ -23,7 +23,8 @@ tune_tool = executable('nvfp4-tune',
   install: true)
 
 bench_tool = executable('nvfp4-bench',
-  'bench/main.c', 'bench/measure.c', 'bench/overheads.c', 'bench/peak.c', 'bench/public_call.c', 'bench/results.c',
+  'bench/chain.c', 'bench/main.c', 'bench/measure.c', 'bench/overheads.c', 'bench/peak.c', 'bench/public_call.c',
+  'bench/results.c',
   dependencies: cli_dep,
   install: true)
 

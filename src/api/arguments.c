@@ -142,19 +142,26 @@ static inline nvfp4_status check_record(const nvfp4_plan *plan, const void *reco
     return doubts ? check_each_rule(plan, record) : NVFP4_OK;
 }
 
-static inline nvfp4_status check_number(const char *name, float number, bool is_taken, const nv4_activation *activation)
+/* `setting` is the plan's `field` that decides whether it takes the number. */
+static inline nvfp4_status check_number(const char *name, float number, bool is_taken, const char *field,
+                                        const char *setting)
 {
     if (is_taken ? number > 0 : number == 0)
         return NVFP4_OK;
-    return nv4_refuse("%s is %g; it must be %s, because the plan's activation is %s", name, number,
-                      is_taken ? "above 0" : "0", activation->name);
+    return nv4_refuse("%s is %g; it must be %s, because the plan's %s is %s", name, number, is_taken ? "above 0" : "0",
+                      field, setting);
 }
 
-static nvfp4_status check_activation(const nv4_activation *activation, const nv4_call *call)
+static nvfp4_status check_numbers(const nv4_step *step, const nv4_call *call)
 {
-    NV4_TRY(check_number("clamp_limit", call->clamp_limit, activation->takes_limit, activation));
-    NV4_TRY(check_number("alpha", call->alpha, activation->takes_alpha, activation));
-    return isinf(call->alpha) ? nv4_refuse("alpha is %g; it must be finite", call->alpha) : NVFP4_OK;
+    const nv4_activation *activation = step->activation;
+    bool has_norm = nv4_has(&step->norm.weights);
+    NV4_TRY(check_number("clamp_limit", call->clamp_limit, activation->takes_limit, "activation", activation->name));
+    NV4_TRY(check_number("alpha", call->alpha, activation->takes_alpha, "activation", activation->name));
+    NV4_TRY(check_number("norm_eps", call->norm_eps, has_norm, "norm", has_norm ? "set" : "none"));
+    if (isinf(call->alpha) || isinf(call->norm_eps))
+        return nv4_refuse("%s is inf; it must be finite", isinf(call->alpha) ? "alpha" : "norm_eps");
+    return NVFP4_OK;
 }
 
 static nvfp4_status check_twins(const nvfp4_problem *problem, const nv4_call *call)
@@ -209,7 +216,7 @@ nvfp4_status nv4_check_call(const nvfp4_plan *plan, nv4_call *call, nvfp4_group_
     NV4_TRY(check_record(plan, call));
     if (problem->steps->gate.row_step == 2)
         NV4_TRY(check_twins(problem, call));
-    return check_activation(problem->steps->activation, call);
+    return check_numbers(problem->steps, call);
 }
 
 nvfp4_status nv4_launch_call(const nvfp4_plan *plan, const nv4_call *call, size_t workspace_size, nvfp4_stream stream)

@@ -50,7 +50,8 @@ static const field gemv_fields[] = {
 static const field gemm_fields[] = {
     AS(m, tokens), AS(min_m, min_tokens), AS(n, rows), SAME(k), FORMATS, BATCHES, ROW_STRIDES, EPILOGUE,
     SAME(input_scale_layout), AS(input_scale_row_stride, strides.input_scales.row),
-    SAME(segment_count), SAME(segment_widths), SAME(has_residual), SAME(compute), END};
+    SAME(segment_count), SAME(segment_widths), SAME(has_residual), SAME(compute), SAME(norm),
+    RESERVED(reserved), END};
 #undef DESC
 
 #define DESC nvfp4_grouped_desc
@@ -71,7 +72,7 @@ static const field moe_fields[] = {
     FORMATS, ROW_STRIDES, EPILOGUE, SAME(gated), SAME(id_type), SAME(route_weights_on_input),
     AS(up_expert_stride, strides.weights.batch), AS(up_scale_expert_stride, strides.weight_scales.batch),
     AS(down_expert_stride, strides.down.batch), AS(down_scale_expert_stride, strides.down_scales.batch),
-    SAME(has_residual), RESERVED(reserved), SAME(compute), END};
+    SAME(has_residual), RESERVED(reserved), SAME(compute), SAME(norm), RESERVED(reserved_2), END};
 #undef DESC
 
 #define DESC nvfp4_quantize_desc

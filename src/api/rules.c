@@ -21,6 +21,8 @@ const char *nv4_why_not_taken(nvfp4_operand_name name)
         return "the plan was made without global_experts";
     case NVFP4_OPERAND_RESIDUAL:
         return "the plan was made without has_residual";
+    case NVFP4_OPERAND_NORM_WEIGHT:
+        return "the plan was made without a norm";
     default:
         return NULL;
     }

@@ -88,10 +88,12 @@ nvfp4_status nvfp4_run_gemm(const nvfp4_plan *plan, const nvfp4_gemm_args *args,
 {
     NV4_TRY(check_plan(plan, NV4_OP_GEMM));
     READ_ARGS(nvfp4_gemm_args, args)
-    NV4_TRY(nv4_check_reserved("nvfp4_gemm_args", args->reserved));
+    NV4_TRY(nv4_check_reserved("nvfp4_gemm_args", args->reserved | args->reserved_2));
     START_CALL(args->m, args);
     SET_INPUT_SCALES(args);
     set_weights(&call.weights, args->weights, args->weight_scales, args->bias, args->weight_global_scale[0]);
+    call.norm_weight = args->norm_weight;
+    call.norm_eps = args->norm_eps;
     call.residual = args->residual;
     call.clamp_limit = args->clamp_limit;
     call.workspace = args->workspace;
@@ -106,11 +108,13 @@ nvfp4_status nvfp4_run_dual(const nvfp4_plan *plan, const nvfp4_dual_args *args,
 {
     NV4_TRY(check_plan(plan, NV4_OP_DUAL));
     READ_ARGS(nvfp4_dual_args, args)
-    NV4_TRY(nv4_check_reserved("nvfp4_dual_args", args->reserved | args->reserved_2));
+    NV4_TRY(nv4_check_reserved("nvfp4_dual_args", args->reserved));
     START_CALL(args->m, args);
     SET_INPUT_SCALES(args);
     set_weights(&call.weights, args->up_weights, args->up_scales, args->up_bias, args->up_global_scale);
     set_weights(&call.gate, args->gate_weights, args->gate_scales, args->gate_bias, args->gate_global_scale);
+    call.norm_weight = args->norm_weight;
+    call.norm_eps = args->norm_eps;
     call.clamp_limit = args->clamp_limit;
     call.alpha = args->alpha;
     call.workspace = args->workspace;
@@ -170,7 +174,7 @@ nvfp4_status nvfp4_run_moe(const nvfp4_plan *plan, const nvfp4_moe_args *args, n
 {
     NV4_TRY(check_plan(plan, NV4_OP_MOE));
     READ_ARGS(nvfp4_moe_args, args)
-    NV4_TRY(nv4_check_reserved("nvfp4_moe_args", args->reserved | args->reserved_2));
+    NV4_TRY(nv4_check_reserved("nvfp4_moe_args", args->reserved));
     START_CALL(args->tokens, args);
     set_weights(&call.weights, args->up_weights, args->up_scales, args->up_bias, args->up_global_scale);
     set_weights(&call.gate, args->gate_weights, args->gate_scales, args->gate_bias, args->gate_global_scale);
@@ -178,6 +182,8 @@ nvfp4_status nvfp4_run_moe(const nvfp4_plan *plan, const nvfp4_moe_args *args, n
     call.routing = args->ids;
     call.route_weights = args->route_weights;
     call.residual = args->residual;
+    call.norm_weight = args->norm_weight;
+    call.norm_eps = args->norm_eps;
     call.expert_map = args->expert_map;
     call.clamp_limit = args->clamp_limit;
     call.alpha = args->alpha;

@@ -8,7 +8,7 @@
 
 enum {
     NV4_MAX_KNOBS = 12,
-    NV4_MAX_KERNELS = 6,
+    NV4_MAX_KERNELS = 7,
     NV4_MAX_PATCHES = 40,
     NV4_READY_BYTES = 640,
     NV4_VARIANT_TEXT_CAPACITY = 256,
@@ -63,7 +63,7 @@ typedef struct nv4_recipe {
     size_t placed_at[NV4_IN_EXPERT_OUTPUTS + 1]; /* the offset of each nv4_place that is in the workspace */
     union {
         max_align_t alignment;
-        unsigned char bytes[1024];
+        unsigned char bytes[1536];
     } state; /* the family's own; it holds no pointer into the recipe */
 } nv4_recipe;
 

@@ -11,6 +11,7 @@ library_sources += files(
   'finish.c',
   'gemv.c',
   'measure.c',
+  'norm.c',
   'one_token.c',
   'params.c',
   'pin.c',

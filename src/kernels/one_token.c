@@ -68,6 +68,12 @@ static nv4_kernel_spec *add_kernel(nv4_recipe *recipe, const char *name, const c
     kernel->shared_bytes = kernel->threads * (int)sizeof(float); /* at most a sum for each */
 
     nv4_values *values = &kernel->values;
+    nv4_set_number(values, "has_norm", cut->step->norm.scales_sums);
+    if (cut->step->norm.scales_sums) {
+        nv4_describe_norm(kernel, &ready->norm, cut->step);
+        nv4_set_number(values, "squares_at", kernel->shared_bytes);
+        kernel->shared_bytes *= 2;
+    }
     nv4_set_word(values, "math", nv4_math_name(input->format));
     nv4_set_number(values, "topk", problem->topk);
     nv4_set_number(values, "decode_exponent", NV4_DECODE_EXPONENT);
@@ -92,10 +98,21 @@ static void add_down(nv4_recipe *recipe)
     kernel->shared_bytes += cut.groups * slot_floats * (int)sizeof(float);
 }
 
+/* A norm whose 1 / rms can wait for the sums is part of the product's kernel. */
+static bool needs_norm_kernel(const nv4_step *step)
+{
+    return nv4_has(&step->norm.weights) && !step->norm.scales_sums;
+}
+
 static void prepare(nv4_recipe *recipe)
 {
     const nvfp4_problem *problem = &recipe->problem;
-    nv4_cut cut = nv4_cut_of(problem, problem->steps, recipe->variant.knobs);
+    nv4_step up = problem->steps[UP];
+    if (needs_norm_kernel(&up)) {
+        nv4_add_norm(recipe);
+        up.input = nv4_normed_input(&up);
+    }
+    nv4_cut cut = nv4_cut_of(problem, &up, recipe->variant.knobs);
     nv4_reserve_matrix(recipe, &problem->steps[UP].output);
     add_kernel(recipe, "nvfp4_one_token", "one_token.ptx", &cut);
     if (is_layer(problem))
@@ -105,10 +122,13 @@ static void prepare(nv4_recipe *recipe)
 static nvfp4_status run(const nv4_recipe *recipe, const nv4_call *call, const nv4_launcher *launcher)
 {
     const nvfp4_problem *problem = &recipe->problem;
-    if (recipe->kernel_count == 1)
-        return nv4_rows_launch(recipe, UP, call, launcher, problem->batches);
-    NV4_TRY(nv4_rows_launch(recipe, UP, call, launcher, call->tokens * problem->topk));
-    return nv4_rows_launch(recipe, DOWN, call, launcher, call->tokens);
+    int first = needs_norm_kernel(problem->steps);
+    if (first > 0)
+        NV4_TRY(nv4_launch_norm(recipe, call, launcher));
+    if (!is_layer(problem))
+        return nv4_rows_launch(recipe, first, call, launcher, problem->batches);
+    NV4_TRY(nv4_rows_launch(recipe, first + UP, call, launcher, call->tokens * problem->topk));
+    return nv4_rows_launch(recipe, first + DOWN, call, launcher, call->tokens);
 }
 
 const nv4_family nv4_one_token_family = {

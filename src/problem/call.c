@@ -41,6 +41,8 @@ const nv4_field nv4_fields[NV4_OPERAND_NAMES] = {
     [NVFP4_OPERAND_ALPHA] = {NUMBER("alpha", alpha)},
     [NVFP4_OPERAND_COUNTERS] = {TENSOR("counters", counters)},
     [NVFP4_OPERAND_RESIDUAL] = {TENSOR("residual", residual)},
+    [NVFP4_OPERAND_NORM_WEIGHT] = {TENSOR("norm_weight", norm_weight)},
+    [NVFP4_OPERAND_NORM_EPS] = {NUMBER("norm_eps", norm_eps)},
 };
 
 nv4_call nv4_blank_call(int64_t tokens)

@@ -14,11 +14,11 @@ typedef struct nv4_call {
     int64_t tokens;
     const void *input, *input_scales;
     void *output, *output_scales;
-    const void *residual;
+    const void *residual, *norm_weight;
     const void *routing; /* experts: offsets. moe: ids */
     const float *route_weights;
     const int32_t *expert_map;
-    float clamp_limit, alpha;
+    float clamp_limit, alpha, norm_eps;
     const nvfp4_group_args *groups; /* of this build's size, with every m resolved */
     void *workspace;
     void *counters; /* see nv4_counters_in */
@@ -28,7 +28,7 @@ typedef struct nv4_call {
     nv4_weights gate, down;
 } nv4_call;
 
-enum { NV4_OPERAND_NAMES = NVFP4_OPERAND_RESIDUAL + 1 };
+enum { NV4_OPERAND_NAMES = NVFP4_OPERAND_NORM_EPS + 1 };
 
 /* What a name stands for. Some share a field: up_weights and weights, or ids and offsets. */
 typedef struct nv4_field {

@@ -29,6 +29,11 @@ static const char *side_names(int64_t value)
     return WORD_AT(value, "output", "input");
 }
 
+static const char *norm_names(int64_t value)
+{
+    return WORD_AT(value, "none", "rms", "rms_plus_one");
+}
+
 static const char *type_names(int64_t value)
 {
     const nv4_format *format = nv4_format_of((nvfp4_type)value);
@@ -104,6 +109,7 @@ const nv4_key nv4_keys[] = {
     {FIELD("route_weights", MOE, NV4_KEY_FLAG, route_weights_on_input), .word = side_names, .accepted_words = ANY},
     {FIELD("global_experts", MOE, NV4_KEY_SIZE, global_experts), RANGE(0, NV4_MAX_GLOBAL_EXPERTS)},
     {FIELD("segments", GEMM, NV4_KEY_SEGMENTS, segment_count), RANGE(1, NV4_MAX_ROWS)},
+    {WORD("norm", DENSE | MOE, norm, norm_names, ANY)},
     {FIELD("residual", GEMM | MOE, NV4_KEY_FLAG, has_residual)},
     {WORD("compute", PRODUCTS & ~GEMV, compute, compute_names, ANY)},
     {FIELD("constant_weights", PRODUCTS, NV4_KEY_FLAG, constant_weights)},

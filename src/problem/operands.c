@@ -91,6 +91,9 @@ void nv4_list_operands(const nvfp4_problem *problem, int64_t tokens, nv4_operand
         add_matrix(&run, &step->input, 1, 1);
         add_matrix(&run, &step->output, 1, 1);
         add_matrix(&run, &step->residual, 0, 0);
+        add_matrix(&run, &step->norm.weights, 0, 0);
+        if (nv4_has(&step->norm.weights))
+            add(list, NVFP4_OPERAND_NORM_EPS, NVFP4_TYPE_FP32);
         if (step->activation->takes_limit)
             add(list, NVFP4_OPERAND_CLAMP_LIMIT, NVFP4_TYPE_FP32);
         if (step->activation->takes_alpha)

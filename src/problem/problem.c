@@ -154,6 +154,8 @@ nvfp4_status nv4_problem_finish(nvfp4_problem *problem)
         problem->output_alignment = 16;
     NV4_TRY(check_fields(problem));
     NV4_TRY(check_gate(problem));
+    if (problem->norm != NVFP4_NORM_NONE && problem->input_type == NVFP4_TYPE_FP4)
+        return nv4_fail(NVFP4_ERROR_INVALID_ARGUMENT, "input=fp4 cannot take a norm; use fp16 or bf16, or norm=none");
     if (quantizes)
         problem->output_alignment = problem->alignment;
     if (!nv4_format_of(problem->input_type)->block) {

@@ -53,6 +53,7 @@ struct nvfp4_problem {
     nvfp4_scale_layout weight_scale_layout, input_scale_layout, output_scale_layout;
     nv4_layout strides; /* as stated: NVFP4_PACKED where packed. The steps have them as numbers */
     int alignment, scale_alignment, output_alignment;
+    nvfp4_norm norm;
     nvfp4_activation activation;
     nvfp4_compute compute;
     bool gated, has_bias, has_residual, interleaved, route_weights_on_input, constant_weights;

@@ -4,7 +4,7 @@
 
 #include <string.h>
 
-enum { WORKSPACE_ROW_ALIGNMENT = 16 };
+enum { FULL_ALIGNMENT = 16 };
 
 static const nv4_strides packed = {NVFP4_PACKED, NVFP4_PACKED};
 
@@ -82,7 +82,7 @@ static void describe_slots(nv4_matrix *slots, const nvfp4_problem *problem, nv4_
     set_shape(slots, problem->input_type, 1, problem->tokens * problem->topk, columns);
     slots->place = place;
     slots->rows_per_token = (int)problem->topk;
-    lay_out(slots, &slots->values, 0, WORKSPACE_ROW_ALIGNMENT, packed);
+    lay_out(slots, &slots->values, 0, FULL_ALIGNMENT, packed);
 }
 
 static void skip_odd_rows(const nv4_matrix *matrix, nv4_array *array, int64_t first_row)
@@ -153,6 +153,13 @@ static void finish_first_product(nv4_step *step, const nvfp4_problem *problem, c
         interleave(&step->gate_bias, 0);
         interleave(&step->weights, 1);
         interleave(&step->bias, 1);
+    }
+    if (problem->norm != NVFP4_NORM_NONE) {
+        nv4_matrix *weights = &step->norm.weights;
+        set_shape(weights, problem->input_type, 1, 1, problem->k);
+        lay_out(weights, &weights->values, NVFP4_OPERAND_NORM_WEIGHT, FULL_ALIGNMENT, packed);
+        step->norm.adds_one = problem->norm == NVFP4_NORM_RMS_PLUS_ONE;
+        step->norm.scales_sums = problem->input_type == NVFP4_TYPE_BF16;
     }
     step->activation = nv4_activation_of(problem->activation);
     step->segment_count = problem->segment_count;

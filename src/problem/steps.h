@@ -30,6 +30,7 @@ typedef struct nv4_array {
 typedef enum nv4_place {
     NV4_NOWHERE, /* the step has no such matrix */
     NV4_IN_CALL,
+    NV4_IN_NORMED, /* no step has it: it is for a family that writes a normalised input to the workspace */
     /* In the workspace, wherever a family puts them, with a packed row for each slot in the family's order. */
     NV4_IN_INTERMEDIATE,
     NV4_IN_EXPERT_OUTPUTS
@@ -71,10 +72,19 @@ typedef enum nv4_step_kind {
     NV4_MEASURE  /* output = nvfp4_host_global_scale of the input */
 } nv4_step_kind;
 
+/* A row x of the input becomes x r weights, where r = 1 / sqrt(mean(x^2) + norm_eps). That is rounded once, to
+ * the input's format. */
+typedef struct nv4_norm {
+    nv4_matrix weights; /* [1, K]; absent if there is no norm */
+    bool adds_one;      /* to each weight */
+    bool scales_sums;   /* x weights is rounded, and r multiplies the sums. In fp16 that could overflow */
+} nv4_norm;
+
 /* Sums are fp32, and are rounded once, to the output's format. */
 typedef struct nv4_step {
     nv4_step_kind kind;
     nv4_matrix input, output;
+    nv4_norm norm;
     nv4_matrix weights, gate;   /* [batches or experts, N, K]; both have the same strides */
     nv4_matrix bias, gate_bias; /* [1 or experts, N, 1]: the row stride leads from one output's to the next's */
     nv4_matrix residual;        /* added last. It is laid out as the output, and may be the output */

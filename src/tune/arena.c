@@ -194,6 +194,7 @@ nv4_call nv4_workload_part_call(const nv4_workload *workload, int part, int call
     }
     made.clamp_limit = problem->steps->activation->takes_limit ? 1.5F : 0;
     made.alpha = problem->steps->activation->takes_alpha ? 1.702F : 0;
+    made.norm_eps = nv4_has(&problem->steps->norm.weights) ? 0.25F : 0;
     made.workspace = nv4_device_pointer(workload->rig->workspace.address);
     return made;
 }

@@ -28,6 +28,12 @@ NV4_PARAMS(nv4_side_block, NV4_SIDE_FIELDS)
     F(float, factor) F(float, tolerance) F(uint32_t, is_fp8)
 NV4_PARAMS(nv4_multiply_block, NV4_MULTIPLY_FIELDS)
 
+#define NV4_NORMALIZE_FIELDS(F) \
+    F(CUdeviceptr, pairs) F(CUdeviceptr, input) F(CUdeviceptr, weights) F(int64_t, count) F(int64_t, tokens) \
+    F(int64_t, k) F(int64_t, row_stride) F(int64_t, batch_stride) F(uint32_t, type) F(uint32_t, scales_sums) \
+    F(float, addend) F(float, eps) F(float, margin)
+NV4_PARAMS(nv4_normalize_block, NV4_NORMALIZE_FIELDS)
+
 #define NV4_ACTIVATE_FIELDS(F) \
     F(CUdeviceptr, pairs) F(CUdeviceptr, gate_pairs) F(int64_t, count) \
     F(uint32_t, activation) F(float, limit) F(float, alpha) F(uint32_t, rounding)
@@ -66,6 +72,7 @@ NV4_PARAMS(nv4_read_block, NV4_READ_FIELDS)
 typedef union nv4_rig_params {
     _Alignas(128) nv4_multiply_block product; /* the driver reads a long block in multiples of that */
     nv4_fill_block fill;
+    nv4_normalize_block normalize;
     nv4_activate_block finish;
     nv4_gather_block combine;
     nv4_convert_block quantize;

@@ -48,9 +48,6 @@ static float fp8_tolerance(const nv4_matrix *input)
 
 static nv4_side_block side_of(const job *work, const nv4_matrix *matrix)
 {
-    if (matrix->place != NV4_IN_CALL)
-        return (nv4_side_block){address(work, nv4_pairs_region(matrix)), matrix->columns * NV4_PAIR_BYTES,
-                                .type = TYPE_PAIRS};
     bool is_stack = matrix->batches > 1;
     return (nv4_side_block){
         .values = operand(work, matrix->values.name),
@@ -64,6 +61,38 @@ static nv4_side_block side_of(const job *work, const nv4_matrix *matrix)
     };
 }
 
+static nv4_side_block input_of(const job *work, const nv4_step *step)
+{
+    const nv4_matrix *input = &step->input;
+    bool has_norm = nv4_has(&step->norm.weights);
+    if (input->place == NV4_IN_CALL && !has_norm)
+        return side_of(work, input);
+    int64_t row_bytes = input->columns * NV4_PAIR_BYTES;
+    return (nv4_side_block){address(work, has_norm ? NV4_REGION_NORMALIZED_PAIRS : nv4_pairs_region(input)), row_bytes,
+                            input->batches > 1 ? input->rows * row_bytes : 0, .type = TYPE_PAIRS};
+}
+
+static nvfp4_status normalize(const job *work, const nv4_step *step)
+{
+    const nv4_matrix *input = &step->input;
+    nv4_normalize_block p = {
+        .pairs = address(work, NV4_REGION_NORMALIZED_PAIRS),
+        .input = operand(work, input->values.name),
+        .weights = operand(work, step->norm.weights.values.name),
+        .count = input->batches * input->rows,
+        .tokens = input->rows,
+        .k = input->columns,
+        .row_stride = input->values.strides.row,
+        .batch_stride = input->values.strides.batch,
+        .type = input->format->type,
+        .scales_sums = step->norm.scales_sums,
+        .margin = step->norm.scales_sums ? 0 : ((float)input->columns / 128 + 72) * 0x1p-24F,
+        .addend = step->norm.adds_one,
+        .eps = work->call.norm_eps,
+    };
+    return nv4_rig_for_each(work->workload->rig, NV4_RIG_NORMALIZE, p.count, &(nv4_rig_params){.normalize = p});
+}
+
 static nvfp4_status multiply(const job *work, const nv4_step *step, const nv4_matrix *weights, const nv4_matrix *bias,
                              CUdeviceptr pairs)
 {
@@ -71,7 +100,7 @@ static nvfp4_status multiply(const job *work, const nv4_step *step, const nv4_ma
     bool by_ids = routing->grouping == NV4_BY_IDS;
     nv4_multiply_block p = {
         .weight = side_of(work, weights),
-        .input = side_of(work, &step->input),
+        .input = input_of(work, step),
         .pairs = pairs,
         .tokens = work->part.experts ? work->workload->busiest_expert_rows : work->part.tokens,
         .rows = weights->rows,
@@ -114,6 +143,8 @@ static nvfp4_status launch_product(const job *work, const nv4_step *step)
         .alpha = work->call.alpha,
         .rounding = is_last ? NVFP4_TYPE_FP32 : output->format->type,
     };
+    if (nv4_has(&step->norm.weights))
+        NV4_TRY(normalize(work, step));
     NV4_TRY(multiply(work, step, &step->weights, &step->bias, p.pairs));
     if (nv4_has(&step->gate))
         NV4_TRY(multiply(work, step, &step->gate, &step->gate_bias, p.gate_pairs));

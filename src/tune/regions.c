@@ -21,6 +21,11 @@ static bool has_buffer(const nvfp4_problem *part, const nvfp4_operand_info *oper
     return operand->kind == NVFP4_KIND_TENSOR && !nv4_operand_twin(part, operand->name);
 }
 
+static int64_t pair_bytes(const nv4_matrix *matrix)
+{
+    return matrix->batches * matrix->rows * matrix->columns * NV4_PAIR_BYTES;
+}
+
 void nv4_measure_regions(const nvfp4_problem *part, nv4_region_size sizes[NV4_REGIONS])
 {
     memset(sizes, 0, NV4_REGIONS * sizeof *sizes);
@@ -31,10 +36,12 @@ void nv4_measure_regions(const nvfp4_problem *part, nv4_region_size sizes[NV4_RE
             sizes[o->name] = (nv4_region_size){(int64_t)o->bytes, o->alignment % FULL_ALIGNMENT};
 
     for (const nv4_step *step = part->steps; step < part->steps + part->step_count; step++) {
-        int64_t bytes = step->output.batches * step->output.rows * step->output.columns * NV4_PAIR_BYTES;
+        int64_t bytes = pair_bytes(&step->output);
         sizes[nv4_pairs_region(&step->output)].bytes = bytes;
         if (nv4_has(&step->gate))
             sizes[NV4_REGION_GATE_PAIRS].bytes = bytes;
+        if (nv4_has(&step->norm.weights))
+            sizes[NV4_REGION_NORMALIZED_PAIRS].bytes = pair_bytes(&step->input);
     }
     if (nv4_expects_image(part)) {
         sizes[NV4_REGION_EXPECTED] = sizes[NVFP4_OPERAND_OUTPUT];

@@ -11,6 +11,7 @@ enum {
     NV4_REGION_GUARD = NV4_OPERAND_NAMES, /* lies just before the output */
     NV4_REGION_EXPECTED, /* pairs of a value and a bound; where the output has scales, an image of both */
     NV4_REGION_EXPECTED_SCALES,
+    NV4_REGION_NORMALIZED_PAIRS,
     NV4_REGION_GATE_PAIRS,
     NV4_REGION_INTERMEDIATE_PAIRS,
     NV4_REGION_EXPERT_OUTPUT_PAIRS,

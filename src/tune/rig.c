@@ -10,6 +10,7 @@ static const struct {
     void (*offsets[2])(nv4_values *values, size_t base);
 } kernels[] = {
     [NV4_RIG_FILL] = {"nvfp4_tune_fill", "tune/fill.ptx", {nv4_fill_block_offsets}},
+    [NV4_RIG_NORMALIZE] = {"nvfp4_tune_normalize", "tune/normalize.ptx", {nv4_normalize_block_offsets}},
     [NV4_RIG_PRODUCT] = {"nvfp4_tune_product",
                          "tune/product.ptx",
                          {nv4_multiply_block_offsets, nv4_side_block_offsets}},

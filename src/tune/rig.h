@@ -9,6 +9,7 @@
 
 typedef enum nv4_rig_kernel {
     NV4_RIG_FILL,
+    NV4_RIG_NORMALIZE,
     NV4_RIG_PRODUCT,
     NV4_RIG_FINISH,
     NV4_RIG_COMBINE,

@@ -1,9 +1,10 @@
 #!/bin/sh
-# Runs the examples on the simulated GPU. usage: examples_test.sh FILE_BESIDE_THE_SIMULATOR GEMV MOE_GRAPH
+# Runs the examples on the simulated GPU. usage: examples_test.sh FILE_BESIDE_THE_SIMULATOR GEMV MOE_GRAPH [DECODE_BLOCK]
 set -eu
-[ $# -eq 3 ] || { echo "the examples were not built"; exit 77; }
+[ $# -ge 3 ] || { echo "the examples were not built"; exit 77; }
 gemv=$(realpath "$2")
 moe_graph=$(realpath "$3")
+decode_block=${4:+$(realpath "$4")}
 LD_LIBRARY_PATH=$(dirname "$(realpath "$1")")${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
 folder=$(mktemp -d)
 trap 'rm -rf "$folder"' EXIT
@@ -12,6 +13,7 @@ cd "$folder"
 
 "$gemv"
 "$moe_graph"
+[ -z "$decode_block" ] || "$decode_block"
 
 # fill FILE COUNT OCTAL_BYTE
 fill() { head -c "$2" /dev/zero | tr '\0' "\\$3" >"$1"; }

@@ -221,11 +221,13 @@ Test(run, checks_the_operands_of_a_layers_options)
 {
     nv4_call *call = &changed.device;
     use("moe:tokens=2,hidden=32,inter=16,experts=3,topk=2,activation=swiglu_oai,bias=1,interleaved=1,global_experts=5,"
-        "residual=1");
+        "residual=1,norm=rms");
     const float alphas[] = {0, -1, NAN, INFINITY};
     for (int i = 0; i < NV4_COUNT(alphas); i++) {
         call->alpha = alphas[i];
         expect_refused("alpha is ");
+        call->norm_eps = alphas[i];
+        expect_refused("norm_eps is ");
     }
     call->gate.values = call->down.values;
     expect_refused("they must be the same tensor, because the plan is interleaved");
@@ -234,6 +236,7 @@ Test(run, checks_the_operands_of_a_layers_options)
     call->gate.bias = call->down.bias;
     expect_refused("and up_bias is");
     expect_pointer_checked("down_bias", &call->down.bias, 2);
+    expect_pointer_checked("norm_weight", &call->norm_weight, 16);
     expect_pointer_checked("residual", &call->residual, 16);
     expect_pointer_checked("expert_map", &call->expert_map, 4);
 
@@ -242,6 +245,10 @@ Test(run, checks_the_operands_of_a_layers_options)
     expect_refused("alpha is 1; it must be 0, because the plan's activation is swiglustep");
     call->clamp_limit = 0;
     expect_refused("clamp_limit is 0; it must be above 0");
+    call->norm_weight = call->input;
+    expect_refused("made without a norm");
+    call->norm_eps = 1;
+    expect_refused("norm_eps is 1; it must be 0");
     call->residual = call->output;
     expect_refused("made without has_residual");
     call->expert_map = call->routing;

@@ -103,6 +103,9 @@ Test(descriptors, the_fields_that_came_after_the_first_release)
     gemm.has_residual = 1;
     EXPECT_TEXT(gemm, &gemm, "gemm:m=9,n=7,k=32,residual=1");
     EXPECT_INVALID(nvfp4_problem_dual(&gemm, &problem), "dual takes no residual");
+    gemm.norm = NVFP4_NORM_RMS;
+    gemm.input_type = NVFP4_TYPE_FP16;
+    EXPECT_TEXT(gemm, &gemm, "gemm:m=9,n=7,k=32,input=fp16,norm=rms,residual=1");
     dual.size = offsetof(nvfp4_dual_desc, interleaved);
     EXPECT_TEXT(dual, &dual, "dual:m=9,n=7,k=32,activation=gelu");
 
@@ -116,9 +119,11 @@ Test(descriptors, the_fields_that_came_after_the_first_release)
     nvfp4_moe_desc moe;
     nvfp4_moe_desc_init(&moe, 9, 32, 16, 5, 3);
     moe.activation = NVFP4_ACTIVATION_SWIGLU_OAI;
+    moe.norm = NVFP4_NORM_RMS_PLUS_ONE;
     moe.has_bias = moe.interleaved = 1;
     EXPECT_TEXT(moe, &moe,
-                "moe:tokens=9,hidden=32,inter=16,experts=5,topk=3,activation=swiglu_oai,bias=1,interleaved=1");
+                "moe:tokens=9,hidden=32,inter=16,experts=5,topk=3,activation=swiglu_oai,bias=1,interleaved=1,norm=rms_"
+                "plus_one");
     nvfp4_moe_desc_init(&moe, 9, 32, 16, 5, 3);
     moe.has_residual = 1;
     moe.route_weights_on_input = 2;

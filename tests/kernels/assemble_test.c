@@ -41,6 +41,8 @@ static const char *const layers[] = {
     "gemm:m=256,n=8192,k=28672,input=bf16,compute=fp8",
     "dual:m=2048,n=12288,k=4096,input=bf16,compute=fp8",
     "moe:tokens=4096,hidden=7168,inter=2048,experts=256,topk=8,compute=fp8",
+    "dual:m=1,n=12288,k=4096,input=bf16,norm=rms,constant_weights=1",
+    "gemm:m=512,n=6144,k=4096,input=bf16,norm=rms_plus_one",
     "quantize:m=4096,k=7168,input=bf16,output_scales=swizzled",
 };
 

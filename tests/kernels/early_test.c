@@ -15,6 +15,12 @@ Test(early, every_family_reads_only_weights_before_its_wait)
         "dual:m=1,n=40,k=1056,input=fp16,bias=1",
         "gemm:m=20,n=70,k=288,bias=1,segments=40+30",
         "dual:m=20,n=70,k=288,input=fp16,bias=1",
+        "dual:m=1,n=40,k=1056,input=bf16,norm=rms_plus_one",
+        "gemm:m=1,n=40,k=96,l=2,input=fp16,norm=rms",
+        "gemm:m=20,n=40,k=4112,l=2,input=bf16,norm=rms",
+        "moe:tokens=1,hidden=64,inter=32,experts=4,topk=3,input=fp16,norm=rms,route_weights=input",
+        "moe:tokens=2,hidden=64,inter=32,experts=48,topk=3,norm=rms,route_weights=input,residual=1",
+        "moe:tokens=9,hidden=64,inter=32,experts=4,topk=3,norm=rms_plus_one,route_weights=input",
         "grouped:m=9+1+20,n=33,k=64",
         "experts:m=20,n=40,k=96,experts=5,bias=1",
         "moe:tokens=1,hidden=64,inter=32,experts=4,global_experts=6,topk=3,input=fp16,bias=1,route_weights=input",
@@ -99,8 +105,8 @@ static void check_chain(const nv4_test_device *device, const char *shape)
     char texts[2][256];
     chain chains[2] = {{.device = device}, {.device = device}};
     for (int early = 0; early < 2; early++)
-        snprintf(texts[early], sizeof texts[early],
-                 "%s,input=fp16,output=fp16,activation=silu_clamp,bias=1,constant_weights=%d", shape, early);
+        snprintf(texts[early], sizeof texts[early], "%s,activation=silu_clamp,bias=1,constant_weights=%d", shape,
+                 early);
     nvfp4_problem problem = nv4_parsed(texts[0]);
     for (int index = 0; nv4_family_at(index); index++) {
         nv4_candidate *candidates;
@@ -127,10 +133,12 @@ static void check_chain(const nv4_test_device *device, const char *shape)
 Test(early, dependent_chains_give_the_same_bits)
 {
     static const char *const shapes[][2] = {
-        {"dual:m=1,n=64,k=64", "dual:m=1,n=4096,k=4096"},
-        {"dual:m=9,n=64,k=64", "dual:m=24,n=4096,k=4096"},
+        {"dual:m=1,n=64,k=64,input=fp16", "dual:m=1,n=4096,k=4096,input=fp16"},
+        {"dual:m=1,n=64,k=64,input=bf16,norm=rms", "dual:m=1,n=4096,k=4096,input=bf16,norm=rms"},
+        {"dual:m=9,n=64,k=64,input=fp16", "dual:m=24,n=4096,k=4096,input=bf16,norm=rms"},
         {"moe:tokens=1,hidden=64,inter=32,experts=4,topk=2", "moe:tokens=1,hidden=2048,inter=512,experts=16,topk=4"},
-        {"moe:tokens=5,hidden=64,inter=32,experts=4,topk=2", "moe:tokens=40,hidden=2048,inter=512,experts=16,topk=4"},
+        {"moe:tokens=5,hidden=64,inter=32,experts=4,topk=2,norm=rms",
+         "moe:tokens=40,hidden=2048,inter=512,experts=16,topk=4"},
     };
     for (int at = 0; at < nv4_test_device_count(); at++)
         for (int i = 0; i < NV4_COUNT(shapes); i++)

@@ -207,3 +207,38 @@ Test(known_epilogues, a_residual_comes_after_the_activation_and_before_the_round
                                               .inspect = inspect});
     cr_expect_eq(nv4_batch_run(&batch, "residuals"), 0);
 }
+
+/* Token t is (t + 1) times (1, -7, 1, -7, ...) times 2^10, whose squares overflow fp16, and whose root mean
+ * square is 5 of those. The weights are (5, -10, 5, -10, ...). */
+static void set_rows_to_normalize(nv4_operands *operands)
+{
+    nv4_call *call = &operands->host;
+    nvfp4_type type = operands->problem.input_type;
+    for (int64_t i = 0; i < 16 * call->tokens; i++) {
+        int64_t token = i / 16;
+        nv4_float_store((void *)call->input, type, i, (double)((token + 1) * (i % 2 ? -7 : 1) * 1024));
+    }
+    for (int i = 0; i < 16; i++)
+        nv4_float_store((void *)call->norm_weight, type, i, i % 2 ? -10 : 5);
+    call->norm_eps = 1e-6F;
+}
+
+Test(known_epilogues, norms)
+{
+    /* 8 (1 + 14) */
+    static const known llama = {set_rows_to_normalize, .value = 120};
+    /* 8 (6 + 63) / 5 */
+    static const known gemma = {set_rows_to_normalize, .value = 110.4};
+    static const known layer = {set_rows_to_normalize, .value = 16 * 120};
+    /* Every x is 1, and the harness's eps is 3. */
+    static const known with_eps = {.value = 8 * 8};
+    static const int64_t ids[] = {0, -1, 1, -1, -1, 1};
+    nv4_batch batch = {0};
+    add(&batch, "gemm:m=1,n=20,k=16,input=fp16,norm=rms", &llama, NULL);
+    add(&batch, "gemm:m=3,n=20,k=16,input=bf16,norm=rms_plus_one", &gemma, NULL);
+    add(&batch, "dual:m=1,n=20,k=16,input=bf16,activation=none,norm=rms", &with_eps, NULL);
+    add(&batch, "moe:tokens=1,hidden=16,inter=16,experts=2,topk=2,gated=0,activation=none,norm=rms", &layer, ids);
+    add(&batch, "moe:tokens=3,hidden=16,inter=16,experts=2,topk=2,gated=0,activation=none,input=fp16,norm=rms", &layer,
+        ids);
+    cr_expect_eq(nv4_batch_run(&batch, "norms"), 0);
+}

@@ -12,8 +12,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define CLAMP_LIMIT 0.75F
-#define ALPHA 1.625F
+/* Each is of a size at which it changes most results. */
+static const float numbers[NV4_OPERAND_NAMES] = {
+    [NVFP4_OPERAND_CLAMP_LIMIT] = 0.75F, [NVFP4_OPERAND_ALPHA] = 1.625F, [NVFP4_OPERAND_NORM_EPS] = 3};
 
 typedef struct builder {
     nv4_operands *operands;
@@ -158,7 +159,7 @@ static void add_part(builder *build)
         else if (o->kind == NVFP4_KIND_GLOBAL_SCALE)
             ((nvfp4_global_scale *)field)[o->index] = add_global_scale(build, o);
         else if (o->type == NVFP4_TYPE_FP32)
-            *(float *)field = o->name == NVFP4_OPERAND_ALPHA ? ALPHA : CLAMP_LIMIT;
+            *(float *)field = numbers[o->name];
     }
 }
 

@@ -13,10 +13,11 @@ typedef struct product {
     const nv4_step *step;
     nvfp4_compute compute;
     nv4_row_range input;
-    bool has_bounds; /* the input is one row of values, and then one of their bounds */
+    bool has_bounds; /* the input is rows of values, and then as many of their bounds */
     int64_t batch;   /* of the weights */
     int64_t expert;  /* 0 where there are none */
     double route_weight;
+    const double *norm_factors; /* one for each token, if they multiply the sums */
     int64_t first_column, columns;
 } product;
 
@@ -43,7 +44,7 @@ static double bias_at(const product *p, const nv4_matrix *bias, int64_t column)
 
 static int64_t result_count(const product *p)
 {
-    return (p->has_bounds ? 1 : p->input.count) * p->columns;
+    return p->input.count / (p->has_bounds ? 2 : 1) * p->columns;
 }
 
 static void exact_sums(const product *p, const nv4_row_range *weights, nv4_expected *sums)
@@ -52,7 +53,7 @@ static void exact_sums(const product *p, const nv4_row_range *weights, nv4_expec
     nv4_dot_rows(&p->input, weights, dots);
     double tolerance = (double)(weights->matrix->columns + 128) * NV4_FP32_ROUNDOFF;
     for (int64_t i = 0; i < result_count(p); i++) {
-        double inherited = p->has_bounds ? dots[p->columns + i].magnitude : 0;
+        double inherited = p->has_bounds ? dots[result_count(p) + i].magnitude : 0;
         sums[i] = (nv4_expected){dots[i].sum, tolerance * (dots[i].magnitude + inherited) + inherited};
     }
     free(dots);
@@ -71,6 +72,11 @@ static void project(const product *p, const nv4_matrix *weights, const nv4_matri
         double global = global_factor(p, weights, column);
         results[i].value *= global;
         results[i].bound *= fabs(global);
+        if (p->norm_factors) {
+            double r = p->norm_factors[i / p->columns];
+            results[i] = nv4_expected_times(
+                results[i], (nv4_expected){r, (double)(weights->columns + 128) * NV4_FP32_ROUNDOFF * r});
+        }
         if (p->step->applies_route_weights)
             results[i] = nv4_expected_times(results[i], (nv4_expected){p->route_weight, 0});
         if (nv4_has(bias))
@@ -78,7 +84,7 @@ static void project(const product *p, const nv4_matrix *weights, const nv4_matri
     }
 }
 
-static void compute_product(const product *p, nv4_expected *results)
+static void multiply(const product *p, nv4_expected *results)
 {
     const nv4_step *step = p->step;
     nv4_expected *gates = nv4_has(&step->gate) ? nv4_test_calloc((size_t)result_count(p), sizeof *gates) : NULL;
@@ -88,6 +94,57 @@ static void compute_product(const product *p, nv4_expected *results)
     for (int64_t i = 0; i < result_count(p); i++)
         results[i] = nv4_expected_activated(step->activation, p->call, gates ? &gates[i] : NULL, results[i]);
     free(gates);
+}
+
+/* `rounded` has rows of k values, and then as many of their bounds. `floats` must outlive the product. */
+static void take_rounded_input(product *p, nv4_matrix *floats, const float *rounded, int64_t rows, int64_t k)
+{
+    *floats = (nv4_matrix){.format = nv4_format_of(NVFP4_TYPE_FP32), .row_step = 1};
+    floats->values.strides.row = k * (int64_t)sizeof *rounded;
+    p->input = (nv4_row_range){floats, (const uint8_t *)rounded, .count = 2 * rows};
+    p->has_bounds = true;
+}
+
+/* Returns 1 over its root mean square. */
+static double normalize_row(const product *p, int64_t token, float *values, float *bounds)
+{
+    const nv4_matrix *input = &p->step->input;
+    nvfp4_type type = input->format->type;
+    const uint8_t *row = p->input.values + (p->input.first + token) * input->values.strides.row;
+    double squares = 0;
+    for (int64_t i = 0; i < input->columns; i++)
+        squares += pow(nv4_float_load(row, type, i), 2);
+    double r = 1 / sqrt(squares / (double)input->columns + p->call->norm_eps);
+    bool r_is_later = p->step->norm.scales_sums;
+    double tolerance = r_is_later ? 0 : ((double)input->columns / 128 + 64) * NV4_FP32_ROUNDOFF;
+    for (int64_t i = 0; i < input->columns; i++) {
+        double weight = nv4_float_load(p->call->norm_weight, type, i) + (p->step->norm.adds_one ? 1.0 : 0.0);
+        double value = nv4_float_load(row, type, i) * weight * (r_is_later ? 1 : r);
+        nv4_expected x = nv4_expected_rounded(type, (nv4_expected){value, tolerance * fabs(value)});
+        values[i] = (float)x.value;
+        bounds[i] = (float)x.bound;
+    }
+    return r;
+}
+
+static void compute_product(const product *p, nv4_expected *results)
+{
+    if (!nv4_has(&p->step->norm.weights)) {
+        multiply(p, results);
+        return;
+    }
+    int64_t rows = p->input.count, k = p->step->input.columns;
+    float *normalized = nv4_test_calloc((size_t)(2 * rows * k), sizeof *normalized);
+    double *factors = nv4_test_calloc((size_t)rows, sizeof *factors);
+    for (int64_t token = 0; token < rows; token++)
+        factors[token] = normalize_row(p, token, normalized + token * k, normalized + (rows + token) * k);
+    product after_norm = *p;
+    after_norm.norm_factors = p->step->norm.scales_sums ? factors : NULL;
+    nv4_matrix floats;
+    take_rounded_input(&after_norm, &floats, normalized, rows, k);
+    multiply(&after_norm, results);
+    free(normalized);
+    free(factors);
 }
 
 static product first_product(const nvfp4_problem *problem, const nv4_call *call, const nv4_tile *tile)
@@ -134,7 +191,7 @@ static void add_slot(const nvfp4_problem *problem, product p, const nv4_tile *ti
     size_t widest = (size_t)nv4_max(problem->rows, problem->k);
     nv4_expected *row = nv4_test_calloc(widest, sizeof *row);
     float *next_input = nv4_test_calloc(2 * widest, sizeof *next_input);
-    nv4_matrix floats = {.format = nv4_format_of(NVFP4_TYPE_FP32), .row_step = 1};
+    nv4_matrix floats;
     for (; p.step->kind == NV4_PRODUCT; p.step++) {
         bool is_last = p.step[1].kind == NV4_COMBINE;
         p.first_column = is_last ? tile->first_column : 0;
@@ -145,9 +202,7 @@ static void add_slot(const nvfp4_problem *problem, product p, const nv4_tile *ti
             next_input[i] = (float)row[i].value;
             next_input[p.columns + i] = (float)row[i].bound;
         }
-        floats.values.strides.row = p.columns * (int64_t)sizeof *next_input;
-        p.input = (nv4_row_range){&floats, (const uint8_t *)next_input, .count = 2};
-        p.has_bounds = true;
+        take_rounded_input(&p, &floats, next_input, 1, p.columns);
     }
     double weight = p.step->applies_route_weights ? p.route_weight : 1;
     for (int64_t i = 0; i < tile->columns; i++) {

@@ -53,6 +53,19 @@ Test(tools, the_means_follow_the_json_in_a_joined_stream)
     ASSERT_HAS(out, "}\n]\nlisted: geometric mean");
 }
 
+Test(tools, a_chain_is_checked_and_timed_beside_its_read)
+{
+    RUN(0, "bench --chain 2 --json dual:m=2,n=32,k=32,input=bf16,norm=rms,constant_weights=1 "
+           "gemm:m=2,n=32,k=32,input=bf16,residual=1,bias=1,constant_weights=1");
+    assert_array(1);
+    cr_assert_str_eq(field(0, "chain"), "listed");
+    cr_assert(number(0, "layers") == 2 && number(0, "us") > number(0, "floor_us") && number(0, "floor_us") > 0);
+    RUN(2, "bench --chain 2 " GEMV);
+    ASSERT_HAS(err, "cannot be part of a chain");
+    RUN(2, "bench --chain 0");
+    ASSERT_HAS(err, "from 1 to 1000 layers");
+}
+
 Test(tools, pins_are_timed_and_never_recorded)
 {
     RUN(0, "tune " GEMV QUICK " --variant tile=8,threads_per_row=16");

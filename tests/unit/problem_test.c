@@ -59,7 +59,7 @@ Test(problem, every_key_makes_the_round_trip)
         "gemv:m=5,k=48,l=3,output=fp32,weight_row_stride=32,weight_batch_stride=0,weight_scale_row_stride=5,"
         "weight_scale_batch_stride=27,input_batch_stride=3072,input_scale_batch_stride=384,output_batch_stride=24,"
         "alignment=8,scale_alignment=1,output_alignment=4",
-        "gemm:m=128,n=7168,k=2048,input=bf16,residual=1",
+        "gemm:m=128,n=7168,k=2048,input=bf16,norm=rms_plus_one,residual=1",
         "gemm:m=0,n=1,k=16,input=bf16,output=fp16",
         "gemm:m=1..64,n=80,k=32,l=2,weight_scales=swizzled,activation=gelu_tanh,bias=1,segments=48+16+16,"
         "input_row_stride=24,input_scale_row_stride=3,output_row_stride=162",
@@ -151,6 +151,7 @@ Test(problem, bad_values)
     invalid("gemm:m=1,n=1,k=16,activation=swiglu_oai", "activation=swiglu_oai needs a gate");
     invalid("experts:m=1,n=1,k=16,experts=1,interleaved=1", "interleaved=1 needs a gate");
     invalid("moe:tokens=1,hidden=16,inter=16,experts=1,topk=1,route_weights=1", "use one of: output input");
+    invalid("gemm:m=1,n=1,k=16,norm=rms", "input=fp4 cannot take a norm");
     invalid("gemm:m=1,n=1,k=16,bias=2", "0 or 1");
     invalid("gemm:m=1,n=8,k=16,segments=4+3", "sum to 7");
     invalid("gemm:m=1,n=8,k=16,segments=8+0", "segments=0");

@@ -91,6 +91,26 @@ Test(reference, activations)
     }
 }
 
+Test(reference, a_norm_rounds_its_factor_only_in_fp16)
+{
+    /* Every x and weight is 1, and eps is 8, so the factor is a third. */
+    const struct {
+        const char *problem;
+        double value;
+    } cases[] = {
+        {"gemm:m=2,n=1,k=16,input=bf16,norm=rms", 16.0 / 3},
+        {"gemm:m=2,n=1,k=16,input=fp16,norm=rms", 16 * 0.333251953125},
+        {"gemm:m=2,n=1,k=16,input=bf16,norm=rms_plus_one", 32.0 / 3},
+    };
+    for (int i = 0; i < NV4_COUNT(cases); i++) {
+        nv4_operands *operands = build(cases[i].problem, (nv4_data){.pattern = NV4_PATTERN_ONES});
+        operands->host.norm_eps = 8;
+        cr_expect_float_eq(element(operands, 0, 1, 0).value, cases[i].value, 1e-12, "%s", cases[i].problem);
+        cr_expect_lt(element(operands, 0, 1, 0).bound, 1e-3);
+        nv4_operands_destroy(operands);
+    }
+}
+
 Test(reference, offsets_never_fall_back)
 {
     nv4_operands *operands = build("experts:m=6,n=1,k=16,experts=4",

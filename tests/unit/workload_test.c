@@ -76,6 +76,7 @@ static nv4_expected *host_reference(int index, int64_t *count)
     call.input_scales = on_host(call.input_scales);
     call.routing = on_host(call.routing);
     call.route_weights = on_host(call.route_weights);
+    call.norm_weight = on_host(call.norm_weight);
     call.expert_map = on_host(call.expert_map);
     int64_t each = part.tokens * nv4_output_of(&part)->columns;
     *count = part.batches * each;
@@ -90,7 +91,7 @@ static nv4_expected *host_reference(int index, int64_t *count)
 /* The device's values lie well inside its own bounds, and those are small beside the values. */
 static void assert_expected(const char *text)
 {
-    bool rounds_inside = workload->problem.op == NV4_OP_MOE;
+    bool rounds_inside = workload->problem.op == NV4_OP_MOE || workload->problem.norm != NVFP4_NORM_NONE;
     for (int part = 0; part < nv4_part_count(&workload->problem); part++) {
         int64_t count;
         nv4_expected *expected = host_reference(part, &count);
@@ -132,6 +133,8 @@ Test(workload, dense_reference_matches_the_host)
         "dual:m=6,n=20,k=64,input=bf16,activation=silu_clamp",
         "dual:m=6,n=20,k=64,activation=none",
         "gemm:m=4,n=16,k=64,activation=gelu",
+        "gemm:m=3,n=9,k=2048,l=2,input=fp16,norm=rms,input_row_stride=4104",
+        "dual:m=3,n=9,k=80,input=bf16,norm=rms_plus_one",
         "dual:m=6,n=70,k=48,activation=swiglu_oai,bias=1,interleaved=1,weight_scales=swizzled",
         "dual:m=6,n=20,k=48,l=2,activation=swiglustep,interleaved=1,weight_row_stride=32",
         "grouped:m=5+0+9,n=8+16+70,k=64+16+32,weight_scales=swizzled",
@@ -149,6 +152,7 @@ Test(workload, routed_reference_matches_the_host)
     assert_reference("experts:m=9,n=20,k=64,experts=4,gated=1,activation=gelu,bias=1,output=fp32");
     assert_reference("moe:tokens=5,hidden=80,inter=48,experts=3,topk=2,activation=swiglu_oai,bias=1,interleaved=1");
     assert_reference("moe:tokens=5,hidden=32,inter=32,experts=3,topk=2,bias=1,route_weights=input,global_experts=4");
+    assert_reference("moe:tokens=5,hidden=32,inter=32,experts=3,topk=2,norm=rms");
     assert_reference("moe:tokens=1,hidden=32,inter=32,experts=1,topk=1,global_experts=500");
 }
 

@@ -1,4 +1,5 @@
 #include "api/internal.h"
+#include "bench/chain.h"
 #include "bench/measure.h"
 #include "bench/peak.h"
 #include "cli/output.h"
@@ -20,6 +21,7 @@ typedef struct settings {
     nv4_options shared;
     bool cache_only, overheads, dry_run;
     double peak_tflops;
+    int64_t chain_layers; /* -1 unless given */
 } settings;
 
 static nvfp4_status prepare(settings *s, int argc, char **argv)
@@ -31,6 +33,9 @@ static nvfp4_status prepare(settings *s, int argc, char **argv)
         {"--cache-only", NULL, "Never compile a problem's kernels; a miss is a failure", .is_set = &s->cache_only},
         {"--overheads", NULL, "Also time a cold plan, a warm plan, and a run call on the host",
          .is_set = &s->overheads},
+        {"--chain", "LAYERS",
+         "Time the problems as a chain that this many layers repeat. With none, Qwen3-8B's products",
+         .count = &s->chain_layers},
         {"--peak-tflops", "RATE",
          "The dense fp16 rate for floors. Default: measured with cuBLAS if it is installed, else a stated rate",
          .measure = &s->peak_tflops},
@@ -43,7 +48,9 @@ static nvfp4_status prepare(settings *s, int argc, char **argv)
                         s->shared.variants.count);
     if (s->cache_only && s->overheads)
         return nv4_fail(NVFP4_ERROR_INVALID_ARGUMENT, "--overheads compiles, to time a cold plan; drop --cache-only");
-    return nv4_options_resolve(&s->shared, true);
+    if (s->chain_layers >= 0 && (s->overheads || s->dry_run))
+        return nv4_fail(NVFP4_ERROR_INVALID_ARGUMENT, "--chain takes neither --overheads nor --dry-run");
+    return nv4_options_resolve(&s->shared, s->chain_layers < 0);
 }
 
 static int counts_of(const nv4_options *options, const nv4_listed *listed, const nvfp4_problem *problem,
@@ -133,13 +140,18 @@ static bool recover(void *user, const char *why)
     return was_measuring;
 }
 
+static nvfp4_effort effort_of(const settings *s)
+{
+    return s->cache_only ? NVFP4_EFFORT_CACHE_ONLY : NVFP4_EFFORT_ESTIMATE;
+}
+
 static int measure_and_print(const settings *s, nv4_results *results)
 {
     results->with_overheads = s->overheads;
     if (s->peak_tflops > 0)
         results->peak = (nv4_peak){s->peak_tflops, NV4_PEAK_GIVEN, true};
     nv4_bench bench = {.options = &s->shared,
-                       .effort = s->cache_only ? NVFP4_EFFORT_CACHE_ONLY : NVFP4_EFFORT_ESTIMATE,
+                       .effort = effort_of(s),
                        .watchdog = nv4_shared_create(sizeof(nv4_watchdog)),
                        .results = results};
 
@@ -155,6 +167,8 @@ static int measure_and_print(const settings *s, nv4_results *results)
 
 static int benchmark(const settings *s)
 {
+    if (s->chain_layers >= 0)
+        return nv4_exit_status(nv4_bench_chains(&s->shared, effort_of(s), s->chain_layers));
     int count = list_results(&s->shared, NULL);
     if (count < 0)
         return NV4_EXIT_USAGE;
@@ -172,7 +186,7 @@ static int benchmark(const settings *s)
 
 int main(int argc, char **argv)
 {
-    settings s = {0};
+    settings s = {.chain_layers = -1};
     nvfp4_status status = prepare(&s, argc, argv);
     int exit_status = status == NVFP4_OK ? benchmark(&s) : nv4_exit_status(status);
     nv4_options_free(&s.shared);

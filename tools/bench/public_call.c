@@ -41,6 +41,8 @@ static nvfp4_status run_gemm(const nv4_public_call *run)
     args.input_global_scale = call->input_global_scale;
     args.clamp_limit = call->clamp_limit;
     args.residual = call->residual;
+    args.norm_weight = call->norm_weight;
+    args.norm_eps = call->norm_eps;
     return nvfp4_run_gemm(run->plan, &args, run->stream);
 }
 
@@ -63,6 +65,8 @@ static nvfp4_status run_dual(const nv4_public_call *run)
     args.input_global_scale = call->input_global_scale;
     args.clamp_limit = call->clamp_limit;
     args.alpha = call->alpha;
+    args.norm_weight = call->norm_weight;
+    args.norm_eps = call->norm_eps;
     return nvfp4_run_dual(run->plan, &args, run->stream);
 }
 
@@ -125,6 +129,8 @@ static nvfp4_status run_moe(const nv4_public_call *run)
     args.down_bias = call->down.bias;
     args.expert_map = call->expert_map;
     args.residual = call->residual;
+    args.norm_weight = call->norm_weight;
+    args.norm_eps = call->norm_eps;
     return nvfp4_run_moe(run->plan, &args, run->stream);
 }
 

@@ -1,5 +1,6 @@
 """This library. The sweep calls the public functions, as an application does."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -31,11 +32,11 @@ class Contender:
     def __init__(self, operands: Operands) -> None:
         self._operands = operands
 
-    def entry(self, _config: object) -> Entry:
+    def entry(self, options: dict[str, Any] | None) -> Entry:
         operands = self._operands
         if not operands.case.swept:
             return exact_entry(operands)
-        product = PRODUCTS[operands.case.op]
+        product = functools.partial(PRODUCTS[operands.case.op], **options or {})
         weights: Tensors = {}
         for name, matrix in operands.matrices().items():
             weights |= _as_in_a_checkpoint(name, matrix, operands.case.op == "moe")

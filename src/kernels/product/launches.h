@@ -4,6 +4,7 @@
 #define NV4_KERNELS_PRODUCT_LAUNCHES_H
 
 #include "kernels/experts.h"
+#include "kernels/norm.h"
 #include "kernels/product/division.h"
 
 /* An entry of the table of groups, and the start of a list's group. */
@@ -23,14 +24,15 @@ typedef struct nv4_phase {
     int stage_kernel, kernel;
     nv4_product product;
     nv4_geometry geometry;
-    nv4_matrix input; /* as the main kernel finds it: the step's, or its staged copy */
+    nv4_matrix source; /* the step's input, or its normed copy */
+    nv4_matrix input;  /* as the main kernel finds it: that, or its staged copy */
 } nv4_phase;
 
 /* A recipe's state. */
 typedef struct nv4_pipeline {
     nv4_tiling tiling;
     int phase_count;
-    bool routes, combines; /* whether those kernels come before and after the phases */
+    bool norms, routes, combines; /* whether those kernels come before and after the phases */
     size_t sums_at, staged_at, table_at, row_tokens_at, slot_rows_at, row_weights_at; /* in the workspace */
     size_t staged_scales_at; /* of an e4m3 copy: an fp32 for each row */
     nv4_phase phases[NV4_MAX_PRODUCTS];

@@ -61,7 +61,7 @@ static void lay_out_workspace(nv4_recipe *recipe, nv4_pipeline *pipeline)
             nv4_reserve(recipe, NV4_TABLE_ENTRIES_AT + (problem->experts + 1) * (int64_t)sizeof(nv4_table_entry));
         pipeline->row_tokens_at = nv4_reserve(recipe, word_per_row);
         pipeline->slot_rows_at = nv4_reserve(recipe, word_per_row);
-        pipeline->row_weights_at = nv4_reserve(recipe, problem->steps->applies_route_weights ? word_per_row : 0);
+        pipeline->row_weights_at = nv4_reserve(recipe, nv4_has_row_factors(problem->steps) ? word_per_row : 0);
     }
     for (int i = 0; i < problem->step_count; i++)
         nv4_reserve_matrix(recipe, &problem->steps[i].output);
@@ -75,18 +75,21 @@ void nv4_pipeline_prepare(nv4_recipe *recipe, const nv4_tiling *tiling)
     nv4_product products[NV4_MAX_PRODUCTS];
     pipeline->tiling = *tiling;
     pipeline->phase_count = nv4_products_of(problem, tiling, products);
+    pipeline->norms = nv4_has(&problem->steps->norm.weights);
     pipeline->routes = products[0].schedule == NV4_SORTED;
     pipeline->combines = last->kind == NV4_COMBINE;
     for (int i = 0; i < pipeline->phase_count; i++) {
         nv4_phase *phase = &pipeline->phases[i];
-        const nv4_matrix *input = &problem->steps[i].input;
         phase->step = i;
         phase->product = products[i];
         phase->geometry = nv4_geometry_of(&products[i], tiling, &recipe->target);
-        phase->input = products[i].staged ? staged_copy(input, tiling, &phase->geometry) : *input;
+        phase->source = nv4_normed_input(&problem->steps[i]);
+        phase->input = products[i].staged ? staged_copy(&phase->source, tiling, &phase->geometry) : phase->source;
     }
     lay_out_workspace(recipe, pipeline);
 
+    if (pipeline->norms)
+        nv4_add_norm(recipe);
     if (pipeline->routes)
         nv4_add_route(recipe);
     for (nv4_phase *phase = pipeline->phases; phase < pipeline->phases + pipeline->phase_count; phase++) {
@@ -103,6 +106,8 @@ void nv4_pipeline_prepare(nv4_recipe *recipe, const nv4_tiling *tiling)
 nvfp4_status nv4_pipeline_run(const nv4_recipe *recipe, const nv4_call *call, const nv4_launcher *launcher)
 {
     const nv4_pipeline *pipeline = nv4_pipeline_of(recipe);
+    if (pipeline->norms)
+        NV4_TRY(nv4_launch_norm(recipe, call, launcher));
     if (pipeline->routes)
         NV4_TRY(nv4_launch_route(recipe, call, launcher));
     for (const nv4_phase *phase = pipeline->phases; phase < pipeline->phases + pipeline->phase_count; phase++) {

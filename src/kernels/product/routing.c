@@ -69,11 +69,11 @@ void nv4_add_route(nv4_recipe *recipe)
     nv4_set_number(values, "topk", problem->topk);
     nv4_set_number(values, "sort_warps", sort_warps);
     nv4_set_number(values, "has_blocks", has_blocks(problem));
-    nv4_set_number(values, "sorts_weights", problem->steps->applies_route_weights);
+    nv4_set_number(values, "sorts_weights", nv4_has_row_factors(problem->steps));
 
     route_params *ready = route_params_of(kernel);
     nv4_describe_ids(kernel, &ready->ids, problem);
-    nv4_bind_array(kernel, &ready->route_weights, &problem->routing.route_weights.values);
+    nv4_bind_row_factors(recipe, kernel, &ready->route_weights);
     nv4_bind_workspace(kernel, &ready->table, pipeline->table_at);
     nv4_bind_workspace(kernel, &ready->slot_rows, pipeline->slot_rows_at);
     nv4_bind_workspace(kernel, &ready->row_tokens, pipeline->row_tokens_at);
@@ -83,7 +83,8 @@ void nv4_add_route(nv4_recipe *recipe)
 nvfp4_status nv4_launch_route(const nv4_recipe *recipe, const nv4_call *call, const nv4_launcher *launcher)
 {
     route_params params;
-    nv4_fill_params(recipe->kernels, call, &params);
+    int kernel = nv4_pipeline_of(recipe)->norms;
+    nv4_fill_params(&recipe->kernels[kernel], call, &params);
     params.slot_count = (uint32_t)nv4_phase_tokens(&recipe->problem, nv4_pipeline_of(recipe)->phases, call->tokens);
     int64_t turn = sort_warps_of(&recipe->problem) * NV4_WARP, blocks = 1;
     if (turn > 0) {
@@ -91,7 +92,7 @@ nvfp4_status nv4_launch_route(const nv4_recipe *recipe, const nv4_call *call, co
         blocks = nv4_ceil_div(params.slot_count, turn * turns);
         params.run_length = (uint32_t)turns * NV4_WARP;
     }
-    return nv4_launch_filled(recipe, 0, &params, launcher, blocks, 1);
+    return nv4_launch_filled(recipe, kernel, &params, launcher, blocks, 1);
 }
 
 void nv4_add_combine(nv4_recipe *recipe, const nv4_step *step)

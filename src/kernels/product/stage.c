@@ -28,6 +28,7 @@ static nv4_kernel_spec *add_copier(nv4_recipe *recipe, const nv4_phase *phase, c
     kernel->shared_bytes = THREADS * BYTES_PER_THREAD;
 
     nv4_values *values = &kernel->values;
+    nv4_set_number(values, "is_routed", nv4_pipeline_of(recipe)->routes);
     nv4_set_number(values, "permutes", nv4_pipeline_of(recipe)->tiling.wgmma);
     nv4_set_number(values, "input_unit", nv4_row_alignment(input->values.alignment, strides));
     nv4_set_number(values, "input_swizzled", nv4_is_swizzled(input, &input->scales));
@@ -54,7 +55,7 @@ void nv4_add_stage(nv4_recipe *recipe, const nv4_phase *phase)
 {
     const nvfp4_problem *problem = &recipe->problem;
     const nv4_pipeline *pipeline = nv4_pipeline_of(recipe);
-    const nv4_matrix *input = &problem->steps[phase->step].input;
+    const nv4_matrix *input = &phase->source;
     nv4_strides strides = nv4_kernel_strides(&phase->product, input, &input->values, problem->tokens);
     nv4_kernel_spec *kernel =
         pipeline->tiling.fp8 ? add_rounder(recipe, phase) : add_copier(recipe, phase, input, strides);
@@ -108,7 +109,7 @@ nvfp4_status nv4_launch_stage(const nv4_recipe *recipe, const nv4_phase *phase, 
         tokens = list_sources(problem, call, (void *)(params.bytes + offsetof(stage_params, sources)));
         outer = problem->group_count;
     } else if (outer > 1) {
-        const nv4_matrix *input = &problem->steps[phase->step].input;
+        const nv4_matrix *input = &phase->source;
         params.head.input_batch_stride = nv4_strides_for(input, &input->values, call->tokens).batch;
         params.head.input_scale_batch_stride = nv4_strides_for(input, &input->scales, call->tokens).batch;
     }

@@ -77,13 +77,13 @@ static void set_tiling_values(const nv4_tiling *tiling, const nv4_geometry *geom
 }
 
 /* What only product.ptx itself takes, of the kernels that share its parts. */
-static void set_role_values(const nv4_phase *phase, nv4_values *values)
+static void set_role_values(const nv4_pipeline *pipeline, const nv4_phase *phase, nv4_values *values)
 {
     nv4_set_number(values, "producer_registers", phase->geometry.producer_registers);
     nv4_set_number(values, "early_factors", phase->geometry.early_factors);
     nv4_set_number(values, "drains", phase->geometry.drains);
     /* A later kernel starts only once the one before it has waited for the table. */
-    nv4_set_number(values, "follows_route", phase->product.schedule == NV4_SORTED && phase->kernel == 1);
+    nv4_set_number(values, "follows_route", pipeline->routes && phase->kernel == pipeline->norms + 1);
 }
 
 static void set_schedule_values(const nv4_tiling *tiling, const nv4_phase *phase, const extents *all,
@@ -170,7 +170,9 @@ static void make_ready(const nv4_recipe *recipe, const nv4_phase *phase, nv4_ker
     nv4_set_number(&kernel->values, "group_bytes", sizeof *group);
     nv4_product_group_offsets(&kernel->values, 0);
     nv4_table_entry_offsets(&kernel->values, 0);
-    nv4_describe_finish(kernel, &ready->finish, step);
+    nv4_step weighed = *step;
+    weighed.applies_route_weights = nv4_has_row_factors(step);
+    nv4_describe_finish(kernel, &ready->finish, &weighed);
     nv4_describe_ids(kernel, &ready->ids, problem);
     nv4_bind_workspace(kernel, &ready->shared_sums, pipeline->sums_at);
     if (pipeline->routes) {
@@ -178,7 +180,7 @@ static void make_ready(const nv4_recipe *recipe, const nv4_phase *phase, nv4_ker
         nv4_bind_workspace(kernel, &ready->row_tokens, pipeline->row_tokens_at);
         nv4_bind_workspace(kernel, &ready->finish.row_weights, pipeline->row_weights_at);
     } else {
-        nv4_bind_array(kernel, &ready->finish.row_weights, &problem->routing.route_weights.values);
+        nv4_bind_row_factors(recipe, kernel, &ready->finish.row_weights);
     }
     if (phase->product.schedule == NV4_LIST)
         return;
@@ -192,7 +194,7 @@ static void make_ready(const nv4_recipe *recipe, const nv4_phase *phase, nv4_ker
     if (phase->product.staged)
         nv4_bind_workspace(kernel, &group->input, pipeline->staged_at);
     else
-        nv4_bind_values(recipe, kernel, &group->input, &step->input);
+        nv4_bind_values(recipe, kernel, &group->input, &phase->source);
     if (pipeline->tiling.fp8)
         nv4_bind_workspace(kernel, &group->input_scales, pipeline->staged_scales_at);
     else
@@ -225,7 +227,7 @@ void nv4_add_product(nv4_recipe *recipe, const nv4_phase *phase)
     if (multiplier->describe)
         multiplier->describe(recipe, phase, kernel);
     else
-        set_role_values(phase, &kernel->values);
+        set_role_values(nv4_pipeline_of(recipe), phase, &kernel->values);
 }
 
 const nv4_multiplier nv4_mma_multiplier = {

@@ -4,7 +4,7 @@
 
 #include <math.h>
 
-enum { MAX_THREADS = 512, MAX_LOADS_IN_FLIGHT = 16 };
+enum { MAX_THREADS = 512, MAX_LOADS_IN_FLIGHT = 16, NORM_REGISTERS = 20 };
 
 /* A recipe's state: the blocks along x of each kernel. */
 typedef struct grids {
@@ -55,7 +55,8 @@ static int registers_for(const nv4_cut *cut, int steps)
     int held = cut->rows_per_thread;
     if (cut->fp4_input)
         return 24 + 5 * steps * (held + 1) + 5 * held;
-    return 20 + steps * (5 * held + 16) + 2 * held + (cut->gated || cut->swizzled ? 8 : 0);
+    int norm = cut->step->norm.scales_sums ? NORM_REGISTERS : 0;
+    return 20 + steps * (5 * held + 16) + 2 * held + (cut->gated || cut->swizzled ? 8 : 0) + norm;
 }
 
 static int blocks_that_fit(const nv4_cut *cut, const nv4_target *target, int registers)

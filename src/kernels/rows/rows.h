@@ -4,6 +4,7 @@
 
 #include "kernels/experts.h"
 #include "kernels/finish.h"
+#include "kernels/norm.h"
 
 enum { NV4_ROWS_TILE, NV4_ROWS_THREADS_PER_ROW, NV4_ROWS_PER_THREAD, NV4_ROWS_UNROLL };
 
@@ -28,6 +29,7 @@ typedef struct nv4_cut {
     F(nv4_finish_params, finish)              \
     F(const void *, gate_weights)             \
     F(const void *, gate_scales)              \
+    F(nv4_norm_params, norm)                  \
     F(nv4_id_params, ids)
 NV4_PARAMS(nv4_rows_params, NV4_ROWS_FIELDS)
 
