@@ -1,10 +1,12 @@
 /* Which variant serves each bucket of a plan, and where its kernels come from. */
 #include "api/plan.h"
 
+#include "jit/parallel.h"
 #include "kernels/variant.h"
 #include "tune/tune.h"
 
 #include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 /* In order of preference. A pin stands alone. */
@@ -29,6 +31,8 @@ typedef struct draft {
     source source;
     nv4_choice choice;
     nv4_recipe recipe;
+    nvfp4_status status; /* of choosing, on whichever thread */
+    char error[2048];
 } draft;
 
 typedef struct planner {
@@ -312,6 +316,30 @@ static nvfp4_status measure(const planner *p, double budget_seconds)
 
 /* ---- The whole plan --------------------------------------------------------------------------- */
 
+static void choose_one(void *user, int index)
+{
+    const planner *p = user;
+    draft *d = &p->drafts[index];
+    d->status = d->source == MEASURED ? NVFP4_OK : choose_compilable(p, d);
+    if (d->status != NVFP4_OK)
+        snprintf(d->error, sizeof d->error, "%s", nvfp4_last_error());
+}
+
+/* The cost model takes some 10 ms for each bucket. */
+static nvfp4_status choose_all(const planner *p)
+{
+    nv4_parallel_for(p->plan->bucket_count, choose_one, (void *)p);
+    for (const draft *d = p->drafts; d < p->drafts + p->plan->bucket_count; d++) {
+        if (d->status == NVFP4_OK)
+            continue;
+        if (p->plan->bucket_count == 1)
+            return nv4_fail(d->status, "%s", d->error);
+        return nv4_fail(d->status, "for calls with %s up to %" PRId64 ": %s", nv4_fields[d->problem.tokens_name].text,
+                        d->bucket->max_tokens, d->error);
+    }
+    return NVFP4_OK;
+}
+
 static nvfp4_status load_programs(const planner *p, const nvfp4_plan_options *options)
 {
     if (options->effort == NVFP4_EFFORT_CACHE_ONLY) {
@@ -320,14 +348,7 @@ static nvfp4_status load_programs(const planner *p, const nvfp4_plan_options *op
     }
     if (options->effort == NVFP4_EFFORT_MEASURE)
         NV4_TRY(measure(p, options->budget_seconds));
-    for (int i = 0; i < p->plan->bucket_count; i++) {
-        draft *d = &p->drafts[i];
-        nvfp4_status status = d->source == MEASURED ? NVFP4_OK : choose_compilable(p, d);
-        if (status != NVFP4_OK && p->plan->bucket_count > 1)
-            nv4_set_error("for calls with %s up to %" PRId64 ": %s", nv4_fields[d->problem.tokens_name].text,
-                          d->bucket->max_tokens, nvfp4_last_error());
-        NV4_TRY(status);
-    }
+    NV4_TRY(choose_all(p));
     nvfp4_status status = compile_missing(p);
     if (status == NVFP4_ERROR_NO_COMPILER)
         return settle_without_compiler(p);

@@ -54,11 +54,4 @@ static const char *check(const nvfp4_problem *problem, const nv4_target *target,
     return !rule && nv4_likely_tokens(problem) <= MOST_EXACT_TOKENS ? nv4_needless : rule;
 }
 
-static double estimate(const nvfp4_problem *problem, const nv4_target *target, const nv4_tiling *tiling)
-{
-    nv4_target doubled = *target;
-    doubled.flops_per_us_per_sm *= 2;
-    return nv4_pipeline_estimate_us(problem, &doubled, tiling);
-}
-
-NV4_DEFINE_PIPELINE_FAMILY(nv4_wgmma_fp8_family, "wgmma-fp8", estimate, .compute = NVFP4_COMPUTE_FP8);
+NV4_DEFINE_PIPELINE_FAMILY(nv4_wgmma_fp8_family, "wgmma-fp8", nv4_pipeline_estimate_us, .compute = NVFP4_COMPUTE_FP8);

@@ -25,12 +25,18 @@ static int side(draw_state state, int least, int most)
     return size_between(state, least, most, happens(state, 0.04) ? 32 : happens(state, 0.3) ? 128 : 256);
 }
 
+static const char *compute(draw_state state)
+{
+    return happens(state, 0.14) ? ",compute=fp8" : "";
+}
+
 static void write_dense(draw_state state, char text[TEXT_CAPACITY])
 {
     bool gated = happens(state, 0.25);
     int n = side(state, 1100, gated ? 15000 : 18000), k = side(state, 1000, (int)fmin(2.2e8 / n / (1 + gated), 20000));
     const char *input = happens(state, 0.85) ? "bf16" : happens(state, 0.5) ? "fp16" : "fp4";
-    snprintf(text, TEXT_CAPACITY, "%s:m=1..8192,n=%d,k=%d,input=%s", gated ? "dual" : "gemm", n, k, input);
+    snprintf(text, TEXT_CAPACITY, "%s:m=1..%d,n=%d,k=%d,input=%s%s", gated ? "dual" : "gemm",
+             happens(state, 0.12) ? 1 : 8192, n, k, input, compute(state));
 }
 
 static void write_layer(draw_state state, char text[TEXT_CAPACITY])
@@ -38,8 +44,8 @@ static void write_layer(draw_state state, char text[TEXT_CAPACITY])
     int experts = size_between(state, 8, 400, 4), hidden = size_between(state, 1800, 7200, 256);
     int inter = (int)nv4_min(size_between(state, 250, 4000, 64), nv4_round_up(300000000 / experts / hidden, 64));
     int topk = experts < 24 ? 2 : size_between(state, 4, 10, 1);
-    snprintf(text, TEXT_CAPACITY, "moe:tokens=1..8192,hidden=%d,inter=%d,experts=%d,topk=%d", hidden, inter, experts,
-             topk);
+    snprintf(text, TEXT_CAPACITY, "moe:tokens=1..8192,hidden=%d,inter=%d,experts=%d,topk=%d%s", hidden, inter, experts,
+             topk, compute(state));
 }
 
 static void write_list(draw_state state, char text[TEXT_CAPACITY])
@@ -62,13 +68,13 @@ nvfp4_status draw_problem(draw_state state, nvfp4_problem *problem)
     char text[TEXT_CAPACITY];
     do {
         double kind = erand48(state);
-        (kind < 0.78 ? write_dense : kind < 0.96 ? write_layer : kind < 0.98 ? write_list : write_gemv)(state, text);
+        (kind < 0.72 ? write_dense : kind < 0.95 ? write_layer : kind < 0.97 ? write_list : write_gemv)(state, text);
     } while (nv4_sweep_holds(text));
     nvfp4_problem range;
     NV4_TRY(nv4_problem_parse(text, &range));
     /* Few tokens take little time to compile, and have the most variants that differ. */
     int64_t tokens[NV4_MAX_BUCKETS];
     int count = nv4_problem_buckets(&range, tokens);
-    nv4_problem_with_tokens(&range, tokens[(int)(count * pow(erand48(state), 1.25))], problem);
+    nv4_problem_with_tokens(&range, tokens[(int)(count * pow(erand48(state), 1.15))], problem);
     return NVFP4_OK;
 }

@@ -24,7 +24,7 @@ enum { COUNT = NV4_COUNT(coefficients), ITERATIONS = 14, ATTEMPTS = 6 };
 /* Only the order within a problem picks a variant, so most of a problem's common error is forgiven. */
 static const double FORGIVEN = 0.8;
 /* Holds a coefficient that the trials say little about near where it started. */
-static const double PRIOR = 0.02;
+static const double PRIOR = 0.06;
 
 typedef struct fitting {
     trial_set set, held_out;

@@ -15,8 +15,8 @@
 
 const char nv4_tool_name[] = "nvfp4-survey";
 
-enum { LEADERS = 9, OTHERS = 6, SUBJECTS_AHEAD = 6, REPLAYS = 3 };
-static const double OTHERS_MARGIN = 1.25, PASS_US = 400;
+enum { LEADERS = 8, OTHERS = 4, SUBJECTS_AHEAD = 12, REPLAYS = 3 };
+static const double OTHERS_MARGIN = 1.15, PASS_US = 250;
 
 /* One problem, whose variants are being built. */
 typedef struct subject {
@@ -102,8 +102,8 @@ static void print_trial(const survey *all, const subject *s, int pick, const nv4
     json_object *json = nv4_json_object(), *each = json_object_new_array(), *clusters = json_object_new_array();
     double sum = 0;
     for (int i = 0; i < count; i++) {
-        sum += times[i].least_us;
-        json_object_array_add(each, json_object_new_double(times[i].least_us));
+        sum += times[i].median_us;
+        json_object_array_add(each, json_object_new_double(times[i].median_us));
     }
     for (int per_sm = 1; per_sm <= NV4_MAX_BLOCKS_PER_SM; per_sm++)
         for (int size = 1; size <= NV4_MAX_CLUSTER; size++)
@@ -119,8 +119,15 @@ static void print_trial(const survey *all, const subject *s, int pick, const nv4
     free(problem);
 }
 
+static bool is_built(survey *all, const subject *s)
+{
+    for (const nv4_build *build; s->built < s->count && (build = nv4_builders_take(all->builders));)
+        all->subjects[build->tag].built++;
+    return s->built == s->count;
+}
+
 /* All of a subject's variants take turns, at each count that its bucket is judged at. */
-static nvfp4_status time_subject(const survey *all, const subject *s, nv4_workload *workload)
+static nvfp4_status time_subject(survey *all, const subject *s, const subject *next, nv4_workload *workload)
 {
     int64_t counts[NV4_MAX_JUDGED_COUNTS];
     int count = nv4_judged_counts(&s->problem, 1, counts), total = 0;
@@ -138,23 +145,22 @@ static nvfp4_status time_subject(const survey *all, const subject *s, nv4_worklo
         }
     }
     NV4_TRY(nv4_rig_set(all->rig, all->rig->workspace.address, 0, NV4_COUNTER_BYTES));
-    NV4_TRY(nv4_time(workload, contenders, total, REPLAYS));
+    /* A server's GPU is at its power limit, so this one is kept busy until the next subject is built. */
+    for (int round = 0; round < 2 || (next != s && !is_built(all, next)); round++)
+        NV4_TRY(nv4_time(workload, contenders, total, REPLAYS));
     for (int i = 0; i < s->count; i++)
         print_trial(all, s, i, contenders + (ptrdiff_t)i * count, count);
     return NVFP4_OK;
 }
 
-static nvfp4_status finish_subject(survey *all, subject *s)
+static nvfp4_status finish_subject(survey *all, subject *s, const subject *next)
 {
-    while (s->built < s->count) {
-        const nv4_build *build = nv4_builders_take(all->builders);
-        if (build)
-            all->subjects[build->tag].built++;
-    }
+    while (!is_built(all, s))
+        continue;
     nv4_workload *workload = NULL;
     nvfp4_status status = nv4_workload_create(all->rig, &s->problem, &workload);
     if (status == NVFP4_OK)
-        status = time_subject(all, s, workload);
+        status = time_subject(all, s, next, workload);
     nv4_workload_destroy(workload);
     for (int i = 0; i < s->count; i++) {
         nv4_program_destroy(s->builds[i]->program);
@@ -178,7 +184,8 @@ static nvfp4_status run_survey(survey *all, int64_t problems, double seconds)
             NV4_TRY(start_subject(all, (int)(started % SUBJECTS_AHEAD)));
         if (finished == started)
             return NVFP4_OK;
-        NV4_TRY(finish_subject(all, &all->subjects[finished % SUBJECTS_AHEAD]));
+        const subject *next = &all->subjects[nv4_min(finished + 1, started - 1) % SUBJECTS_AHEAD];
+        NV4_TRY(finish_subject(all, &all->subjects[finished % SUBJECTS_AHEAD], next));
         nv4_flush_output();
     }
 }
