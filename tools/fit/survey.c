@@ -146,7 +146,7 @@ static nvfp4_status time_subject(survey *all, const subject *s, const subject *n
     }
     NV4_TRY(nv4_rig_set(all->rig, all->rig->workspace.address, 0, NV4_COUNTER_BYTES));
     /* A server's GPU is at its power limit, so this one is kept busy until the next subject is built. */
-    for (int round = 0; round < 2 || (next != s && !is_built(all, next)); round++)
+    for (int round = 0; round == 0 || round % 2 || (next != s && !is_built(all, next)); round++)
         NV4_TRY(nv4_time(workload, contenders, total, REPLAYS));
     for (int i = 0; i < s->count; i++)
         print_trial(all, s, i, contenders + (ptrdiff_t)i * count, count);
