@@ -42,8 +42,6 @@ static const char *takes(const nvfp4_problem *problem, const nv4_target *target)
 {
     if (problem->compute != NVFP4_COMPUTE_FP8 || nv4_has_fp4_input(problem->steps))
         return "it needs compute=fp8 and a 16-bit input";
-    if (nv4_has(&problem->steps->norm.weights))
-        return "it has no norm";
     return nv4_wgmma_family.takes(problem, target);
 }
 

@@ -38,12 +38,13 @@ static bool is_fp8(const job *work)
 }
 
 /* Of the root of sum (a b)^2, of which one missing block of 16 is about 4 / sqrt(K). The cuts of a short sum add up as
- * noise does. An input that a step made may round either way, so the reference leaves it as it is, and allows for
- * six deviations of that rounding. */
-static float fp8_tolerance(const nv4_matrix *input)
+ * noise does. An input that a step or a norm made may round either way, so the reference leaves it as it is, and allows
+ * for six deviations of that rounding. */
+static float fp8_tolerance(const nv4_step *step)
 {
+    const nv4_matrix *input = &step->input;
     float cuts = 0x1p-13F * (3 * sqrtf((float)nv4_min(input->columns, NV4_FP8_CARRY)) + 32);
-    return input->place == NV4_IN_CALL ? cuts : 0.17F;
+    return input->place == NV4_IN_CALL && !nv4_has(&step->norm.weights) ? cuts : 0.17F;
 }
 
 static nv4_side_block side_of(const job *work, const nv4_matrix *matrix)
@@ -114,7 +115,7 @@ static nvfp4_status multiply(const job *work, const nv4_step *step, const nv4_ma
         .row_step = (uint32_t)weights->row_step,
         .row_phase = weights->values.offset != 0,
         .topk = (uint32_t)work->part.topk,
-        .tolerance = is_fp8(work) ? fp8_tolerance(&step->input) : tolerance(weights->columns),
+        .tolerance = is_fp8(work) ? fp8_tolerance(step) : tolerance(weights->columns),
         .is_fp8 = is_fp8(work),
     };
     for (int i = 0; i < step->segment_count; i++) {

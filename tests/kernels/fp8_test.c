@@ -215,7 +215,7 @@ static bool notices_a_missing_block(const nv4_operands *operands, nv4_text *repo
 Test(fp8, the_reference_notices_a_missing_block)
 {
     check((nv4_case){.problem = "gemm:m=16,n=64,k=8192,input=bf16,compute=fp8", .inspect = notices_a_missing_block});
-    check((nv4_case){.problem = "moe:tokens=16,hidden=128,inter=512,experts=2,topk=2,compute=fp8",
+    check((nv4_case){.problem = "moe:tokens=16,hidden=128,inter=512,experts=2,topk=2,norm=rms,compute=fp8",
                      .inspect = notices_a_missing_block});
 }
 

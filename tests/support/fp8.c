@@ -76,22 +76,32 @@ static void widen_by_rounding(const double *values, double *bounds, int64_t k)
         bounds[i] += E4M3_ROUNDOFF * (fabs(values[i]) + bounds[i]) + subnormal_step;
 }
 
+static bool is_zero(const double *row, int64_t k)
+{
+    for (int64_t i = 0; i < k; i++)
+        if (row[i] != 0)
+            return false;
+    return true;
+}
+
 void nv4_fp8_sums(const nv4_row_range *input, bool has_bounds, const nv4_row_range *weights, nv4_expected *sums)
 {
-    int64_t k = weights->matrix->columns, tokens = has_bounds ? 1 : input->count;
-    double *row = nv4_test_calloc((size_t)((1 + input->count) * k), sizeof *row), *inputs = row + k;
-    for (int64_t token = 0; token < input->count; token++) {
-        nv4_decode_row(input, token, k, inputs + token * k);
-        if (!has_bounds)
-            round_input(inputs + token * k, k);
+    int64_t k = weights->matrix->columns, tokens = input->count / (has_bounds ? 2 : 1);
+    double *row = nv4_test_calloc((size_t)((1 + input->count) * k), sizeof *row);
+    double *values = row + k, *bounds = values + tokens * k;
+    for (int64_t i = 0; i < input->count; i++)
+        nv4_decode_row(input, i, k, values + i * k);
+    for (int64_t at = 0; at < tokens * k; at += k) {
+        if (!has_bounds || is_zero(bounds + at, k) || isnan(top_of(values + at, k)))
+            round_input(values + at, k);
+        else
+            widen_by_rounding(values + at, bounds + at, k);
     }
-    if (has_bounds)
-        widen_by_rounding(inputs, inputs + k, k);
     for (int64_t column = 0; column < weights->count; column++) {
         round_weights(row, k, nv4_decode_row(weights, column, k, row));
-        moments inherited = has_bounds ? moments_of(inputs + k, row, k) : (moments){0};
         for (int64_t token = 0; token < tokens; token++) {
-            moments all = moments_of(inputs + token * k, row, k);
+            moments all = moments_of(values + token * k, row, k);
+            moments inherited = has_bounds ? moments_of(bounds + token * k, row, k) : (moments){0};
             sums[token * weights->count + column] =
                 (nv4_expected){all.sum, short_sum_bound(all, k) + fmin(inherited.magnitude, 2.5 * inherited.norm)};
         }

@@ -5,8 +5,8 @@
 #include "support/dots.h"
 #include "support/expected.h"
 
-/* Fills sums[input->count][weights->count]; a bound is on the tensor cores' error. With `has_bounds` the input
- * is one row of values and one of their bounds, and there is one row of sums. */
+/* Fills sums[tokens][weights->count]; a bound is on the tensor cores' error. With `has_bounds` the input is a row of
+ * values for each token, and then as many rows of their bounds. */
 void nv4_fp8_sums(const nv4_row_range *input, bool has_bounds, const nv4_row_range *weights, nv4_expected *sums);
 
 #endif
