@@ -28,6 +28,11 @@ def _with_gradient(call: Call) -> Any:
     keywords: dict[str, Any] = options._asdict() | {"segments": options.sizes} | call.operands
     keywords |= {name: [keywords[part] for part in parts] for name in names if (parts := call.parts(name))}
     residual = keywords.pop("residual", None)
+    if "norm_weight" in keywords:
+        weight = keywords.pop("norm_weight").float() + keywords.pop("norm_plus_one")
+        keywords["x"] = torch.rms_norm(call.x.float(), call.x.shape[-1:], weight, keywords.pop("norm_eps")).to(
+            call.x.dtype
+        )
     first_keyword = next(index for index, name in enumerate(names) if name in _call.GLOBAL_SCALES)
     product = getattr(_gradients, call.operation)(
         *(keywords.get(name) for name in names[:first_keyword]),

@@ -13,8 +13,8 @@ from ._operands import BLOCK, HALF_TYPES, OUTPUT_TYPES, require_dtype, require_o
 MATRICES = ("x", "weight", "gate", "up", "down")
 GLOBAL_SCALES = tuple(f"{name}_{kind}" for name in MATRICES for kind in ("scale_2", "global_scale"))
 BIASES = ("bias", "gate_bias", "up_bias", "down_bias")
-_NUMBERS = ("clamp_limit", "alpha")
-_FLAGS = ("interleaved", "route_on_input", "constant_weights")
+_NUMBERS = ("clamp_limit", "alpha", "norm_eps")
+_FLAGS = ("interleaved", "route_on_input", "norm_plus_one", "constant_weights")
 _OPTIONS = ("activation", "segments", "max_m", "out_dtype", "compute", *_FLAGS)
 _LISTS = ("x", "x_scale", "weight", "weight_scale", "max_m")
 
@@ -26,6 +26,7 @@ class Options(NamedTuple):
     compute: str | None = None  # the settings' by default
     interleaved: bool = False
     route_on_input: bool = False
+    norm_plus_one: bool = False
     constant_weights: bool = False
     exact: bool = False  # the plan is for this count of tokens alone
     swizzled: bool = False  # of quantize's result
@@ -72,6 +73,8 @@ def _require_companions(operation: str, given: dict[str, Any]) -> None:
         raise TypeError("give gate, gate_scale and the gate's global scale together, or none of them")
     if "x_scale" not in given and ("x_scale_2" in given or "x_global_scale" in given):
         raise TypeError("x has a global scale but no x_scale; 16-bit activations take neither")
+    if ("norm_weight" in given) != ("norm_eps" in given) or (given.get("norm_plus_one") and "norm_eps" not in given):
+        raise TypeError("a norm needs both norm_weight and norm_eps")
 
     matrices = {"dual": ["up"], "moe": ["up", "down"]}.get(operation, ["weight"])
     if "gate" in given or (operation == "dual" and not interleaved):

@@ -90,6 +90,9 @@ def linear(
     bias: Tensor | None = None,
     segments: Sequence[int] = (),
     residual: Tensor | None = None,
+    norm_weight: Tensor | None = None,
+    norm_eps: float | None = None,
+    norm_plus_one: bool = False,
     compute: Compute | None = None,
     constant_weights: bool = False,
     out: Tensor | None = None,
@@ -98,11 +101,12 @@ def linear(
 
     Give exactly one global scale: ModelOpt's `weight_scale_2` or compressed-tensors' `weight_global_scale`.
     `segments` are widths that sum to N, as in a fused QKV. Each has its own global scale.
-    `residual` is added before the one rounding, and may be `out` itself.
+    `residual` is added before the one rounding, and may be `out` itself. With `norm_weight` and `norm_eps`, x first
+    goes through RMSNorm, whose weight is 1 + `norm_weight` if `norm_plus_one`.
     """
     return _product((
-        "linear", x, weight, weight_scale, weight_scale_2, weight_global_scale, bias, segments, residual, compute,
-        constant_weights, out,
+        "linear", x, weight, weight_scale, weight_scale_2, weight_global_scale, bias, segments, residual, norm_weight,
+        norm_eps, norm_plus_one, compute, constant_weights, out,
     ))  # fmt: skip
 
 
@@ -143,6 +147,9 @@ def gemm(
     segments: Sequence[int] = (),
     out_dtype: torch.dtype | None = None,
     residual: Tensor | None = None,
+    norm_weight: Tensor | None = None,
+    norm_eps: float | None = None,
+    norm_plus_one: bool = False,
     compute: Compute | None = None,
     constant_weights: bool = False,
     out: Tensor | None = None,
@@ -153,7 +160,8 @@ def gemm(
     """
     return _product((
         "gemm", x, weight, weight_scale, weight_scale_2, weight_global_scale, x_scale, x_scale_2, x_global_scale, bias,
-        activation, clamp_limit or None, segments, out_dtype, residual, compute, constant_weights, out,
+        activation, clamp_limit or None, segments, out_dtype, residual, norm_weight, norm_eps, norm_plus_one, compute,
+        constant_weights, out,
     ))  # fmt: skip
 
 
@@ -178,6 +186,9 @@ def dual(
     alpha: float = ALPHA,
     interleaved: bool = False,
     out_dtype: torch.dtype | None = None,
+    norm_weight: Tensor | None = None,
+    norm_eps: float | None = None,
+    norm_plus_one: bool = False,
     compute: Compute | None = None,
     constant_weights: bool = False,
     out: Tensor | None = None,
@@ -189,7 +200,8 @@ def dual(
     return _product((
         "dual", x, gate, gate_scale, up, up_scale, gate_scale_2, gate_global_scale, up_scale_2, up_global_scale,
         x_scale, x_scale_2, x_global_scale, gate_bias, up_bias, activation, clamp_limit or None,
-        stated_alpha(alpha, activation), interleaved, out_dtype, compute, constant_weights, out,
+        stated_alpha(alpha, activation), interleaved, out_dtype, norm_weight, norm_eps, norm_plus_one, compute,
+        constant_weights, out,
     ))  # fmt: skip
 
 
@@ -246,6 +258,9 @@ def moe(
     expert_map: Tensor | None = None,
     out_dtype: torch.dtype | None = None,
     residual: Tensor | None = None,
+    norm_weight: Tensor | None = None,
+    norm_eps: float | None = None,
+    norm_plus_one: bool = False,
     compute: Compute | None = None,
     constant_weights: bool = False,
     out: Tensor | None = None,
@@ -262,7 +277,7 @@ def moe(
         "moe", x, ids, route_weights, gate, gate_scale, up, up_scale, down, down_scale, gate_scale_2, gate_global_scale,
         up_scale_2, up_global_scale, down_scale_2, down_global_scale, gate_bias, up_bias, down_bias, activation,
         clamp_limit or None, stated_alpha(alpha, activation), interleaved, route_on_input, expert_map, out_dtype,
-        residual, compute, constant_weights, out,
+        residual, norm_weight, norm_eps, norm_plus_one, compute, constant_weights, out,
     ))  # fmt: skip
 
 

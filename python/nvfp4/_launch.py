@@ -65,7 +65,7 @@ def ready(call: Call, device: torch.device) -> Call:
     operands: dict[str, Any] = {}
     for name, value in call.operands.items():
         keyword = _call.keyword(name)
-        if keyword in _ACTIVATIONS and call.operation != "gemv":
+        if keyword in (*_ACTIVATIONS, "norm_weight") and call.operation != "gemv":
             operands[name] = packed(name, value)
         elif keyword in _call.GLOBAL_SCALES and isinstance(value, Tensor):
             operands |= _ready_scale(call, name, value, device)

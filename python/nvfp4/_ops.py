@@ -28,7 +28,7 @@ _FACTOR = "Tensor? factor, float number, bool divides"
 CALL = (
     "Tensor[] tensors, float[] numbers, str names,"
     " str activation, int[] sizes, ScalarType? dtype, str? compute,"
-    " bool interleaved, bool route_on_input, bool constant_weights"
+    " bool interleaved, bool route_on_input, bool norm_plus_one, bool constant_weights"
 )
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -81,10 +81,10 @@ for _operation in ("linear", "gemv", "gemm", "dual", "grouped", "moe"):
     _define_product(_operation)
 
 
-def as_arguments(call: Call) -> tuple[Any, ...]:
+def as_arguments(call: Call, tensor: type = Tensor) -> tuple[Any, ...]:
     """All but `out`."""
-    tensors = {name: value for name, value in call.operands.items() if isinstance(value, Tensor) and name != "out"}
-    numbers = {name: value for name, value in call.operands.items() if not isinstance(value, Tensor)}
+    tensors = {name: value for name, value in call.operands.items() if isinstance(value, tensor) and name != "out"}
+    numbers = {name: value for name, value in call.operands.items() if not isinstance(value, tensor)}
     activation, sizes, *others, _exact, _swizzled = call.options
     return (
         list(tensors.values()),

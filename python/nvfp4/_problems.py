@@ -70,6 +70,16 @@ def _alignment(call: Call, keywords: Sequence[str]) -> int:
     return alignment(value for name, value in call.operands.items() if _call.keyword(name) in keywords)
 
 
+def _norm(call: Call) -> str | None:
+    weight: Tensor | None = call.operands.get("norm_weight")
+    if weight is None:
+        return None
+    require_dtype("x, with norm_weight,", call.x.dtype, HALF_TYPES)
+    require_dtype("norm_weight", weight.dtype, (call.x.dtype,))
+    require_shape("norm_weight", weight, call.x.shape[-1:])
+    return "rms_plus_one" if call.options.norm_plus_one else "rms"
+
+
 def _common_fields(call: Call, input_type: str, input_swizzled: bool, weight: Layout) -> dict[str, object]:
     return {
         "input": input_type,
@@ -78,6 +88,7 @@ def _common_fields(call: Call, input_type: str, input_swizzled: bool, weight: La
         "input_scales": "swizzled" if input_swizzled else None,
         "alignment": _alignment(call, _call.MATRICES),
         "scale_alignment": _alignment(call, [f"{name}_scale" for name in _call.MATRICES]),
+        "norm": _norm(call),
         "residual": 1 if "residual" in call.operands else None,
         "compute": None if call.operation == "gemv" else call.options.compute,
         "constant_weights": 1 if call.options.constant_weights else None,

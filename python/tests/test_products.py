@@ -128,6 +128,27 @@ def test_a_residual_is_added_before_the_rounding_and_may_be_the_output(device, t
         assert_close(residual, exact, BF16, roundings)
 
 
+@pytest.mark.parametrize(("tokens", "plus_one"), [(1, True), (11, False)])
+def test_rmsnorm_on_the_input(device, tokens, plus_one):
+    x, weight, stack = half(device, tokens, K) * 8, fp4(device, K, K), fp4(device, 1, K, K)
+    ids, route = torch.zeros(tokens, 1, dtype=torch.int32, device=device), torch.ones(tokens, 1, device=device)
+    norm = {"norm_weight": half(device, K + 1)[1:], "norm_eps": 16.0, "norm_plus_one": plus_one}
+    wide = x.double().requires_grad_()
+    normed = wide * (wide.square().mean(-1, keepdim=True) + 16).rsqrt() * (norm["norm_weight"].double() + plus_one)
+    exact = normed @ weight.exact.T
+    assert_close(nvfp4.linear(x, *weight, weight_scale_2=1.0, **norm), exact.detach(), BF16, 1)
+    got = nvfp4.dual(x, *weight, *weight, gate_scale_2=1.0, up_scale_2=1.0, **norm)
+    assert_close(got, (silu(exact) * exact).detach(), BF16, 2)
+    got = nvfp4.moe(x, ids, route, None, None, *stack, *stack, up_scale_2=1, down_scale_2=1, activation="none", **norm)
+    assert_close(got, normed.detach() @ stack.exact[0].T @ stack.exact[0].T, BF16, 3)
+
+    nvfp4.linear(x.requires_grad_(), *weight, weight_scale_2=1.0, **norm).sum().backward()
+    exact.sum().backward()
+    assert_close(x.grad, wide.grad, BF16, 2)
+    with pytest.raises(TypeError, match="both norm_weight and norm_eps"):
+        nvfp4.linear(x, *weight, weight_scale_2=1.0, norm_weight=norm["norm_weight"])
+
+
 @pytest.mark.parametrize("dtype", [FP16, BF16])
 def test_autocast_casts_as_it_does_for_pytorchs_linear(device, dtype):
     x, weight, bias = half(device, 3, K, dtype=FP32), fp4(device, N, K), half(device, N, dtype=FP32)

@@ -165,7 +165,7 @@ def test_a_product_with_no_gradient_runs_and_only_backward_fails(device, compile
 def test_the_operators_keep_pytorchs_rules(device):
     x, weight = half(device, 2, 3, K), fp4(device, N, K)
     tensors = [x, weight.values, weight.scales.view(torch.uint8)]  # opcheck cannot compare float8
-    arguments = tensors, [0.5], "x weight weight_scale weight_scale_2", "none", [], None, None, False, False, False
+    arguments = tensors, [0.5], "x weight weight_scale weight_scale_2", "none", [], None, None, *[False] * 4
     torch.library.opcheck(torch.ops.nvfp4.linear.default, arguments)
 
 

@@ -21,7 +21,7 @@ from vllm.model_executor.layers.quantization.modelopt import (
 from vllm.model_executor.layers.quantization.online.requantization import is_requantization_source
 from vllm.platforms import current_platform
 
-from . import COMPUTE_VARIABLE, VARIABLE, _gated, _ledger, compute, mode
+from . import COMPUTE_VARIABLE, VARIABLE, _gated, _ledger, _norms, compute, mode
 from ._methods import Dense, Experts, Method
 
 _DENSE_METHODS = (ModelOptLinearMethod, compressed_tensors.CompressedTensorsLinearMethod)
@@ -73,6 +73,7 @@ class _Adopting:
             return method
         if get_current_vllm_config().lora_config is None:  # which adds to gate and up before their activation
             _gated.watch(layer)
+        _norms.install(get_current_vllm_config())
         _ledger.expect(layer)
         kind.adopt(method, prefix)
         return method

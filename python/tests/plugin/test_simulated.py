@@ -17,6 +17,8 @@ import tiny
 import torch
 from reference import assert_close, half, same_bits
 from safetensors.torch import load_file, save_file
+from torch._functorch.aot_autograd import aot_module_simplified, make_boxed_func
+from torch._inductor.decomposition import select_decomp_table
 from torch._inductor.utils import run_and_get_code
 from torch.nn.functional import gelu, silu
 
@@ -29,10 +31,14 @@ if torch.cuda.is_available() or not os.environ.get("NVFP4_SIM_DIR"):
 import pretend
 import vllm
 from vllm import envs
+from vllm.compilation.passes.inductor_pass import pass_context
+from vllm.compilation.passes.ir.inplace_functionalization import VllmIRInplaceFunctionalizationPass
+from vllm.config.utils import Range
 from vllm.forward_context import set_forward_context
 from vllm.model_executor.layers import activation
 from vllm.model_executor.layers.fused_moe import FusedMoEFactory
 from vllm.model_executor.layers.fused_moe.experts.marlin_moe import MarlinExperts
+from vllm.model_executor.layers.layernorm import GemmaRMSNorm, RMSNorm
 from vllm.model_executor.layers.linear import MergedColumnParallelLinear
 from vllm.model_executor.layers.quantization import modelopt
 from vllm.model_executor.model_loader import get_model_loader
@@ -151,6 +157,54 @@ def test_torch_compile_traces_an_mlp_whole_and_copies_no_weight(checkpoint, work
         assert same_bits(got, mlp(x))
     assert "nvfp4.dual" in code
     assert "empty_strided_cpu(" not in code
+
+
+class Layers(torch.nn.Module):
+    """From one attention to the next, as vLLM's compiler meets it."""
+
+    def __init__(self, layers, between):
+        super().__init__()
+        self.first, self.second, self.between = *layers, between
+
+    def forward(self, attended, residual):
+        y = self.between(self.first.self_attn.o_proj(attended)[0])
+        x, residual = self.first.post_attention_layernorm(y, residual)
+        x, residual = self.second.input_layernorm(self.first.mlp(x), residual)
+        return self.second.self_attn.qkv_proj(x)[0], residual, self.first.mlp(self.first.input_layernorm(residual))
+
+
+@pytest.mark.parametrize(
+    ("norm", "between", "norms_left"),
+    [(RMSNorm, lambda y: y, 0), (GemmaRMSNorm, lambda y: y, 0), (RMSNorm, lambda y: y * 2, 1)],
+)
+def test_the_compile_pass_moves_norms_and_residuals_into_products(checkpoint, worker, norm, between, norms_left):
+    config = worker(checkpoint())
+    layers = pretend.load(config).model.layers
+    for layer, name in itertools.product(layers, ("input_layernorm", "post_attention_layernorm")):
+        setattr(layer, name, norm(32))
+        getattr(layer, name).weight.data.uniform_(0.5, 2)
+    module, given, graphs = Layers(layers, between), (half("cpu", 3, 64), half("cpu", 3, 32)), []
+
+    def fuse(traced, _):
+        config.compilation_config.inductor_compile_config["post_grad_custom_post_pass"](traced.graph)
+        traced.graph.eliminate_dead_code()
+        traced.graph.lint()
+        traced.recompile()
+        graphs.append(traced.code)
+        return make_boxed_func(traced)
+
+    def backend(traced, inputs):
+        VllmIRInplaceFunctionalizationPass(config)(traced.graph)
+        traced.recompile()
+        return aot_module_simplified(traced, inputs, fuse, decompositions=select_decomp_table())
+
+    torch._dynamo.reset()
+    with torch.no_grad(), pass_context(Range(1, 8)):
+        got = torch.compile(module, backend=backend, fullgraph=True)(*given)
+        for fused, plain in zip(got, module(*(one.clone() for one in given)), strict=True):
+            assert_close(fused, plain.double(), torch.bfloat16, roundings=4)
+    assert graphs[0].count("torch.ops.vllm_ir.") == norms_left
+    assert graphs[0].count(" norm_weight") == 3 - norms_left
 
 
 def test_two_ranks_together_match_the_twin(checkpoint, tmp_path, cache_dir, tune):
