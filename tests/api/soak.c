@@ -26,6 +26,8 @@ static const char *const problems[] = {
     "moe:tokens=2,hidden=128,inter=64,experts=4,topk=2",
     "moe:tokens=1,hidden=128,inter=64,experts=4,topk=2",
     "quantize:m=5,k=128",
+    "global_scale:m=5,k=128",
+    "gemm:m=72,n=32,k=128,input=bf16,compute=fp8",
 };
 
 typedef struct job {
@@ -99,6 +101,7 @@ static void prepare_job(job *prepared)
 {
     for (int s = 0; s < STREAMS; s++)
         prepared->operands[s] = nv4_ready_operands(context, prepared->plan, 0);
+    prepared->operands[0]->problem.compute = prepared->family->compute;
     nv4_must(nv4_operands_run(prepared->operands[0], prepared->plan, NULL));
     if (!nv4_output_is_right(prepared->operands[0], NULL))
         nv4_test_abort("%s with %s is wrong", prepared->problem, prepared->variant);

@@ -5,6 +5,7 @@
 #include "support/host.h"
 
 #include <criterion/criterion.h>
+#include <math.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -29,6 +30,9 @@ static const char *const layers[] = {
     "gemm:m=2048,n=8192,k=28672,input=bf16",
     "gemm:m=128,n=4096,k=12288,input=bf16,residual=1",
     "gemm:m=4096,n=4096,k=4096,input=bf16,residual=1",
+    "gemm:m=8192,n=12288,k=4096,input=bf16",
+    "gemm:m=2048,n=9216,k=3072,input=bf16",
+    "dual:m=2048,n=13824,k=5120,input=bf16",
     "dual:m=1,n=14336,k=4096,input=bf16,weight_scales=swizzled",
     "dual:m=8,n=14336,k=4096,input=bf16",
     "dual:m=512,n=4096,k=7168,weight_scales=swizzled,input_scales=swizzled",
@@ -140,6 +144,14 @@ static void assemble_all(job_list *list)
     cr_expect_eq(list->failures, 0, "%d kernels of %d variants failed", list->failures, list->count);
 }
 
+static void add_default_choice(job_list *list, const nvfp4_problem *problem)
+{
+    nv4_variant variant;
+    cr_assert_eq(nv4_variant_choose(problem, &list->target, NULL, &variant), NVFP4_OK, "%s", nvfp4_last_error());
+    add_job(list, problem, &variant);
+    list->jobs[list->count - 1].must_be_clean = true;
+}
+
 Test(assemble, default_choices_do_not_spill)
 {
     job_list list = {0};
@@ -149,14 +161,68 @@ Test(assemble, default_choices_do_not_spill)
             if (!nv4_test_switch("NVFP4_TEST_WIDE") && list.target.arch != 90 && (i + at) % NV4_COUNT(layers) > 0)
                 continue;
             nvfp4_problem problem = nv4_parsed(layers[i]);
-            nv4_variant variant;
-            if (nv4_variant_choose(&problem, &list.target, NULL, &variant) != NVFP4_OK) {
-                cr_expect_fail("%s: %s", layers[i], nvfp4_last_error());
-                continue;
-            }
-            add_job(&list, &problem, &variant);
-            list.jobs[list.count - 1].must_be_clean = true;
+            add_default_choice(&list, &problem);
         }
+    }
+    assemble_all(&list);
+}
+
+static const char *sometimes(uint64_t *state, int one_in, const char *keys)
+{
+    return nv4_random_below(state, one_in) == 0 ? keys : "";
+}
+
+static int side(uint64_t *state, int least, int most)
+{
+    double size = least * pow((double)most / least, nv4_random_unit(state));
+    return (int)nv4_round_up(lround(size), nv4_random_below(state, 8) ? 256 : 16);
+}
+
+/* One bucket of a layer such as a server has. */
+static nvfp4_problem draw_layer(uint64_t *state)
+{
+    static const char *const activations[] = {"silu", "silu", "gelu_tanh", "gelu", "swiglu_oai"};
+    int kind = (int)nv4_random_below(state, 4), n = side(state, 1000, 28000), k = side(state, 1000, 16000);
+    nv4_text text = {0};
+    if (kind == 0) {
+        int experts = 8 << nv4_random_below(state, 6);
+        nv4_text_printf(&text, "moe:tokens=1..8192,hidden=%d,inter=%d,experts=%d,topk=%d", side(state, 2000, 7000),
+                        side(state, 250, 3000), experts, experts < 32 ? 2 : 8);
+    } else {
+        nv4_text_printf(&text, "%s:m=1..8192,n=%d,k=%d", kind == 1 ? "dual" : "gemm", n, k);
+    }
+    if (kind <= 1)
+        nv4_text_printf(&text, ",activation=%s", activations[nv4_random_below(state, NV4_COUNT(activations))]);
+    else if (nv4_random_below(state, 3) == 0)
+        nv4_text_printf(&text, ",segments=%d+256+256", n - 512);
+    nv4_text_printf(&text, ",input=%s", nv4_random_below(state, 4) ? "bf16" : "fp16");
+    nv4_text_printf(&text, "%s", sometimes(state, 4, ",bias=1"));
+    nv4_text_printf(&text, "%s", sometimes(state, 6, ",weight_scales=swizzled"));
+    nv4_text_printf(&text, "%s", sometimes(state, 6, ",compute=fp8"));
+    nv4_text_printf(&text, "%s", sometimes(state, 6, kind == 1 ? ",norm=rms" : ",residual=1"));
+    nvfp4_problem range = nv4_parsed(text.data), bucket;
+    nv4_text_free(&text);
+    int64_t tokens[NV4_MAX_BUCKETS];
+    int count = nv4_problem_buckets(&range, tokens);
+    nv4_problem_with_tokens(&range, tokens[nv4_random_below(state, count)], &bucket);
+    return bucket;
+}
+
+/* Mostly on Hopper, where wgmma leaves the fewest registers to spare. */
+Test(assemble, default_choices_of_seeded_layers_do_not_spill)
+{
+    job_list list = {0};
+    const char *seed = getenv("NVFP4_TEST_SEED");
+    uint64_t state = seed ? strtoull(seed, NULL, 10) : 1;
+    int targets = 0;
+    while (nv4_target_name(targets))
+        targets++;
+    for (int i = 0; i < (nv4_test_switch("NVFP4_TEST_WIDE") ? 200 : 20); i++) {
+        list.target = target_at(i / 5 % targets);
+        if (i % 5)
+            cr_assert_eq(nv4_target_by_name("sm_90a", &list.target), NVFP4_OK);
+        nvfp4_problem problem = draw_layer(&state);
+        add_default_choice(&list, &problem);
     }
     assemble_all(&list);
 }
