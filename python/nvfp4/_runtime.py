@@ -166,14 +166,26 @@ class Context:
         return Counters(info.memory_hits, info.disk_hits, info.compiles)
 
     def _make_plan(self, text: str) -> None:
+        with self._planning:
+            if text in self._plans:
+                return
+            try:
+                self._plans[text] = self._create(text)
+            except _abi.CacheMissError as miss:
+                # A cache from 0.1.0 has only the plain problems, which serve as well.
+                try:
+                    self._plans[text] = self._create(text.replace(",constant_weights=1", ""))
+                except _abi.CacheMissError:
+                    raise miss from None
+
+    def _create(self, text: str) -> int:
         options, handle = _abi.new(_abi.PlanOptions), c_void_p()
         if self.settings.budget_seconds is not None:
             options.budget_seconds = self.settings.budget_seconds
-        with self._planning, _parsed(text) as problem:
-            if text not in self._plans:
-                _abi.check(_abi.library().nvfp4_plan_create(self._handle, problem, options, handle))
-                self._plans[text] = handle.value or 0
-                _logger.debug("planned %s", canonical(text))
+        with _parsed(text) as problem:
+            _abi.check(_abi.library().nvfp4_plan_create(self._handle, problem, options, handle))
+        _logger.debug("planned %s", canonical(text))
+        return handle.value or 0
 
 
 @functools.cache

@@ -51,8 +51,10 @@ def test_one_plan_serves_every_count_of_tokens_and_a_filled_cache_needs_no_compi
     assert nvfp4.counters() == first
 
     nvfp4.configure(cache_dir=tmp_path, max_tokens=8, effort="cache-only")
-    nvfp4.linear(half(device, 3, K), *weight, weight_scale_2=1)
+    x = half(device, 3, K)
+    plain = nvfp4.linear(x, *weight, weight_scale_2=1)
     assert (nvfp4.counters().compiles, nvfp4.counters().disk_hits) == (0, first.compiles)
+    assert same_bits(nvfp4.linear(x, *weight, weight_scale_2=1, constant_weights=True), plain)
 
 
 def test_the_default_stream_works_while_another_context_is_current(simulator, device):

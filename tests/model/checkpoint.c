@@ -115,8 +115,9 @@ static nvfp4_status read_model(int tp, int ep, nv4_model *model)
 static void spell_in_full(const char *brief, int length, nv4_text *text)
 {
     char full[LINE];
-    snprintf(full, sizeof full, "%.*s,%s=1..%d,input=bf16,output=bf16", length, brief,
-             strncmp(brief, "moe", 3) == 0 ? "tokens" : "m", MAX_TOKENS);
+    snprintf(full, sizeof full, "%.*s,%s=1..%d,input=bf16,output=bf16%s", length, brief,
+             strncmp(brief, "moe", 3) == 0 ? "tokens" : "m", MAX_TOKENS,
+             expected_engine == NV4_ANY_ENGINE ? "" : ",constant_weights=1");
     nvfp4_problem problem;
     cr_assert_eq(nv4_problem_parse(full, &problem), NVFP4_OK, "%s: %s", full, nvfp4_last_error());
     nv4_problem_format(&problem, text);

@@ -22,7 +22,8 @@ void write_checkpoint(const char *config);
 
 extern nv4_engine expected_engine; /* transformers, until a test says otherwise */
 
-/* The problems must be exactly these, in any order. They are separated by spaces, and have no token range or types. */
+/* The problems must be exactly these, in any order. They are separated by spaces, and have no token range or types.
+ * For one engine, constant_weights=1 goes without saying. */
 void expect_problems(int tp, int ep, const char *problems);
 void expect_report(int tp, int ep, const char *part);
 /* The message must name the file, and hold the cause. */

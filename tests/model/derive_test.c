@@ -56,9 +56,9 @@ Test(derive, the_type_and_the_token_range)
 {
     add_modelopt("a.o_proj", 32, 64);
     write_checkpoint("{\"torch_dtype\":\"float32\",\"text_config\":{\"dtype\":\"float16\"}}");
-    expect_report(1, 1, "gemm:m=1..64,n=32,k=64,input=fp16\n");
+    expect_report(1, 1, "gemm:m=1..64,n=32,k=64,input=fp16,constant_weights=1\n");
     write_text("config.json", "{\"torch_dtype\":\"float32\"}");
-    expect_report(1, 1, "gemm:m=1..64,n=32,k=64,input=bf16\n");
+    expect_report(1, 1, "gemm:m=1..64,n=32,k=64,input=bf16,constant_weights=1\n");
 }
 
 Test(derive, a_bias_is_left_out_of_a_split_along_k)
@@ -79,9 +79,11 @@ Test(derive, projections_that_are_stored_fused)
     write_checkpoint("{" SILU ",\"swiglu_limit\":10.0,\"num_attention_heads\":8,\"num_key_value_heads\":2}");
     expect_problems(1, 1, "gemm:n=384,k=64 gemm:n=1024,k=64");
     expected_engine = NV4_ANY_ENGINE;
-    expect_problems(8, 1,
-                    "gemm:n=96,k=64 gemm:n=96,k=64,segments=32+32+32 gemm:n=128,k=64 "
-                    "dual:n=64,k=64,activation=silu_clamp");
+    expect_problems(
+        8, 1,
+        "gemm:n=96,k=64 gemm:n=96,k=64,constant_weights=1 gemm:n=96,k=64,segments=32+32+32,constant_weights=1 "
+        "gemm:n=128,k=64 gemm:n=128,k=64,constant_weights=1 "
+        "dual:n=64,k=64,activation=silu_clamp dual:n=64,k=64,activation=silu_clamp,constant_weights=1");
 }
 
 Test(derive, global_layers_have_their_own_heads_and_no_values)

@@ -25,7 +25,7 @@ Test(engines, vllm_runs_fused_layers_only_fused)
                     "gemm:n=64,k=32,segments=32+16+16 gemm:n=32,k=32 gemm:n=32,k=32,bias=1 dual:n=48,k=32 "
                     "gemm:n=64,k=32");
     write_text("config.json", "{\"hidden_act\":\"mish\"}");
-    expect_report(1, 1, "n=192,k=32,input=bf16,segments=96+96\n");
+    expect_report(1, 1, "n=192,k=32,input=bf16,segments=96+96,constant_weights=1\n");
 }
 
 Test(engines, vllm_has_a_segment_for_each_part_of_a_layer)
@@ -41,9 +41,22 @@ Test(engines, vllm_has_a_segment_for_each_part_of_a_layer)
     add_modelopt("d.out_proj", 32, 64);
     write_checkpoint("{\"num_attention_heads\":4,\"num_key_value_heads\":2,\"n_groups\":1,\"ssm_state_size\":16}");
     expect_problems(1, 1,
-                    "gemm:n=128,k=32,segments=64+32+32 gemm:n=72,k=32,segments=48+24 "
-                    "gemm:n=112,k=32,segments=16+16+40+40 gemm:n=8,k=32,segments=4+4 "
-                    "gemm:n=162,k=32,segments=64+64+16+16+2 gemm:n=32,k=64");
+                    "gemm:n=128,k=32,segments=64+32+32 gemm:n=128,k=32,segments=64+32+32,norm=rms "
+                    "gemm:n=72,k=32,segments=48+24 gemm:n=72,k=32,segments=48+24,norm=rms "
+                    "gemm:n=112,k=32,segments=16+16+40+40 gemm:n=112,k=32,segments=16+16+40+40,norm=rms "
+                    "gemm:n=8,k=32,segments=4+4 gemm:n=8,k=32,segments=4+4,norm=rms "
+                    "gemm:n=162,k=32,segments=64+64+16+16+2 gemm:n=162,k=32,segments=64+64+16+16+2,norm=rms "
+                    "gemm:n=32,k=64 gemm:n=32,k=64,residual=1");
+}
+
+Test(engines, vllm_takes_in_norms_and_residuals_on_one_gpu)
+{
+    add_modelopt("m.gate_proj", 64, 32);
+    add_modelopt("m.up_proj", 64, 32);
+    add_modelopt("m.down_proj", 32, 64);
+    write_checkpoint("{\"model_type\":\"gemma3_text\"}");
+    expect_problems(1, 1, "dual:n=64,k=32 dual:n=64,k=32,norm=rms_plus_one gemm:n=32,k=64 gemm:n=32,k=64,residual=1");
+    expect_problems(2, 1, "dual:n=32,k=32 gemm:n=32,k=32");
 }
 
 Test(engines, vllm_holds_gate_and_up_in_one_tensor)
@@ -53,7 +66,8 @@ Test(engines, vllm_holds_gate_and_up_in_one_tensor)
     write_checkpoint("{\"num_experts_per_tok\":2}");
     expect_problems(1, 2,
                     "moe:hidden=32,inter=64,experts=2,topk=2,global_experts=4,up_expert_stride=2048,"
-                    "up_scale_expert_stride=256 dual:n=12,k=32,scale_alignment=8");
+                    "up_scale_expert_stride=256 dual:n=12,k=32,scale_alignment=8 "
+                    "dual:n=12,k=32,scale_alignment=8,norm=rms");
 }
 
 Test(engines, by_default_both_are_served_and_a_layer_counts_once)
@@ -64,7 +78,9 @@ Test(engines, by_default_both_are_served_and_a_layer_counts_once)
     write_checkpoint("{\"hidden_act\":\"relu2\",\"num_experts_per_tok\":2}");
     expect_problems(1, 1,
                     "moe:hidden=32,inter=64,experts=2,topk=2,activation=relu2 "
+                    "moe:hidden=32,inter=64,experts=2,topk=2,activation=relu2,constant_weights=1 "
                     "moe:hidden=32,inter=64,experts=2,topk=2,activation=relu2,up_expert_stride=2048,"
-                    "up_scale_expert_stride=256 gemm:n=48,k=32 gemm:n=48,k=32,activation=relu2");
+                    "up_scale_expert_stride=256,constant_weights=1 "
+                    "gemm:n=48,k=32 gemm:n=48,k=32,constant_weights=1 gemm:n=48,k=32,activation=relu2");
     expect_report(1, 1, "input=bf16\n       1 x s.up_proj\n");
 }

@@ -94,7 +94,7 @@ Test(files, a_lone_file_with_no_config)
     nv4_model model;
     nv4_model_options options = {1, 1, 8, NV4_ANY_ENGINE};
     cr_assert_eq(nv4_model_read(path_of("lone.safetensors"), &options, &model), NVFP4_OK, "%s", nvfp4_last_error());
-    cr_expect(model.problem_count == 1 && strcmp(model.problems[0], "gemm:m=1..8,n=96,k=32,input=bf16") == 0);
+    cr_expect(model.problem_count == 2 && strcmp(model.problems[0], "gemm:m=1..8,n=96,k=32,input=bf16") == 0);
     nv4_model_free(&model);
 }
 

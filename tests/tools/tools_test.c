@@ -143,7 +143,7 @@ Test(tools, a_model_is_listed_compiled_and_tuned)
     write_file("config.json", config, strlen(config));
 
     RUN(0, "NVFP4_SIM_DEVICES=none " MODEL " --dry-run --json");
-    assert_array(3);
+    assert_array(6);
     ASSERT_HAS(out, "gemm:m=1..2,n=32,k=16,input=bf16");
     ASSERT_HAS(out, "gemm:m=1..2,n=16,k=32,input=bf16");
     ASSERT_HAS(out, MODEL_DUAL);
@@ -151,13 +151,13 @@ Test(tools, a_model_is_listed_compiled_and_tuned)
     cr_assert_not(exists("cache"));
 
     RUN(0, "NVFP4_SIM_DEVICES=none " MODEL " --arch sm_90a --json");
-    for (int i = 0; i < 3; i++)
+    for (int i = 0; i < 6; i++)
         cr_assert_str_eq(field(i, "status"), "compiled");
     RUN(0, "bench " MODEL_DUAL " --cache-only");
 
-    RUN(0, MODEL QUICK " --shard 0/3");
+    RUN(0, MODEL QUICK " --shard 0/6");
     cr_assert_str_eq(field(0, "status"), "tuned");
-    RUN(0, MODEL " --json --shard 0/3");
+    RUN(0, MODEL " --json --shard 0/6");
     cr_assert_str_eq(field(0, "status"), "skipped");
 }
 

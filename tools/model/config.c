@@ -138,6 +138,14 @@ static nvfp4_status read_type(nv4_config *config)
     return NVFP4_OK;
 }
 
+static bool starts_with_any(const char *text, const char *const *starts)
+{
+    for (; *starts; starts++)
+        if (strncmp(text, *starts, strlen(*starts)) == 0)
+            return true;
+    return false;
+}
+
 nvfp4_status nv4_config_read(const nv4_model_file *file, const char *path, nv4_config *config)
 {
     *config = (nv4_config){.path = path};
@@ -148,8 +156,11 @@ nvfp4_status nv4_config_read(const nv4_model_file *file, const char *path, nv4_c
     }
     const char *architecture = find_text(config->root, KEYS("model_type"), "");
     config->interleaves_experts = strcmp(architecture, "gpt_oss") == 0;
-    config->routes_on_input = strncmp(architecture, "llama4", strlen("llama4")) == 0;
-    config->joins_gate_and_up = strncmp(architecture, "minimax_m3", strlen("minimax_m3")) == 0;
+    config->routes_on_input = starts_with_any(architecture, KEYS("llama4"));
+    config->joins_gate_and_up = starts_with_any(architecture, KEYS("minimax_m3"));
+    bool adds_one = starts_with_any(architecture, KEYS("gemma", "qwen3_next", "qwen3_5", "minimax_m3", "step3p5")) &&
+                    !starts_with_any(architecture, KEYS("gemma3n", "gemma4"));
+    config->norm = adds_one ? NVFP4_NORM_RMS_PLUS_ONE : NVFP4_NORM_RMS;
     return read_type(config);
 }
 

@@ -20,6 +20,7 @@ typedef struct nv4_config {
     const char *path;
     json_object *root; /* NULL if the checkpoint has no config */
     nvfp4_type type;   /* of the activations */
+    nvfp4_norm norm;   /* if it has an RMSNorm */
     bool interleaves_experts, routes_on_input;
     bool joins_gate_and_up; /* transformers makes one linear layer of them */
 } nv4_config;

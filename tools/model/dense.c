@@ -6,12 +6,12 @@
 static const struct {
     const char *label;
     nv4_role roles[3];
-    bool is_vllms_alone;
+    int users;
 } fusions[] = {
-    {"fused QKV", {NV4_ROLE_QUERY, NV4_ROLE_KEY, NV4_ROLE_VALUE}, false},
-    {"fused latent Q and KV", {NV4_ROLE_LATENT_QUERY, NV4_ROLE_LATENT_KV}, true},
-    {"fused QKV and Z", {NV4_ROLE_DELTA_QKV, NV4_ROLE_DELTA_Z}, true},
-    {"fused B and A", {NV4_ROLE_DELTA_B, NV4_ROLE_DELTA_A}, true},
+    {"fused QKV", {NV4_ROLE_QUERY, NV4_ROLE_KEY, NV4_ROLE_VALUE}, NV4_BY_OTHERS | NV4_BY_TRANSFORMERS | NV4_BY_VLLM},
+    {"fused latent Q and KV", {NV4_ROLE_LATENT_QUERY, NV4_ROLE_LATENT_KV}, NV4_BY_VLLM},
+    {"fused QKV and Z", {NV4_ROLE_DELTA_QKV, NV4_ROLE_DELTA_Z}, NV4_BY_VLLM},
+    {"fused B and A", {NV4_ROLE_DELTA_B, NV4_ROLE_DELTA_A}, NV4_BY_VLLM},
 };
 
 static void add_segment(nvfp4_problem *problem, int64_t width)
@@ -62,11 +62,9 @@ static nvfp4_status add_single(nv4_deriver *self, const nv4_layer_group *group, 
     if (layer->role == NV4_ROLE_UNKNOWN && !layer->is_beside && tp > 1)
         NV4_TRY(nv4_findings_add(&self->findings, NV4_FINDING_NOTE, layer->name,
                                  "kept whole, since the name does not tell how --tp splits it"));
-    if (nv4_serves(self, NV4_TRANSFORMERS)) {
-        nv4_start_problem(self, NV4_OP_GEMM, &shard, &problem);
-        NV4_TRY(nv4_add_problem(self, &problem, layer, NULL));
-    }
-    if (!nv4_serves(self, NV4_VLLM) || vllm_fuses_it)
+    nv4_start_problem(self, NV4_OP_GEMM, &shard, &problem);
+    NV4_TRY(nv4_add_problem(self, &problem, NV4_BY_OTHERS | NV4_BY_TRANSFORMERS, layer, NULL));
+    if (vllm_fuses_it)
         return NVFP4_OK;
 
     if (layer->role == NV4_ROLE_VOCABULARY)
@@ -76,7 +74,7 @@ static nvfp4_status add_single(nv4_deriver *self, const nv4_layer_group *group, 
         nv4_start_problem(self, NV4_OP_GEMM, &shard, &problem);
         problem.has_bias = has_bias;
         split_as_vllm(self, group, layer, &problem);
-        NV4_TRY(nv4_add_problem(self, &problem, layer, NULL));
+        NV4_TRY(nv4_add_problem(self, &problem, NV4_BY_VLLM, layer, NULL));
     }
     return NVFP4_OK;
 }
@@ -90,8 +88,6 @@ static nvfp4_status add_fusion(nv4_deriver *self, const nv4_layer_group *group, 
     for (int i = 0; i < count; i++)
         if (!nv4_is_nvfp4(group->by_role[roles[i]]) || group->by_role[roles[i]]->k != first->k)
             return NVFP4_OK;
-    if (fusions[index].is_vllms_alone && !nv4_serves(self, NV4_VLLM))
-        return NVFP4_OK;
 
     nvfp4_problem problem;
     nv4_start_problem(self, NV4_OP_GEMM, &(nv4_shard){.k = first->k}, &problem);
@@ -110,11 +106,12 @@ static nvfp4_status add_fusion(nv4_deriver *self, const nv4_layer_group *group, 
         for (int i = 0; i < 4; i++)
             add_segment(&problem, i < 2 ? keys / 2 : values);
     }
-    return nv4_add_problem(self, &problem, first, roles[2] && count == 2 ? "fused QK" : fusions[index].label);
+    const char *label = roles[2] && count == 2 ? "fused QK" : fusions[index].label;
+    return nv4_add_problem(self, &problem, fusions[index].users, first, label);
 }
 
 /* Gate and up as one product, for an engine that applies the activation itself. */
-static nvfp4_status add_side_by_side(nv4_deriver *self, nv4_mlp_input input)
+static nvfp4_status add_side_by_side(nv4_deriver *self, nv4_mlp_input input, int users)
 {
     nvfp4_problem problem;
     input.activation = NVFP4_ACTIVATION_NONE;
@@ -123,23 +120,22 @@ static nvfp4_status add_side_by_side(nv4_deriver *self, nv4_mlp_input input)
     problem.segment_count = 2;
     problem.segment_widths[0] = problem.segment_widths[1] = problem.rows;
     problem.rows *= 2;
-    return nv4_add_problem(self, &problem, input.layer, "gate and up");
+    return nv4_add_problem(self, &problem, users, input.layer, "gate and up");
 }
 
 static nvfp4_status add_mlp(nv4_deriver *self, const nv4_layer_group *group, bool fused[NV4_ROLE_COUNT])
 {
     nv4_mlp_input input = nv4_find_mlp_input(self, group);
-    bool serves_any = self->options->engine == NV4_ANY_ENGINE, serves_vllm = nv4_serves(self, NV4_VLLM);
     /* Neither engine fuses a lone projection with its activation, but others may. */
-    if (!input.layer || (!input.gated && !serves_any))
+    if (!input.layer || (!input.gated && self->options->engine != NV4_ANY_ENGINE))
         return NVFP4_OK;
     bool is_pair = input.gated && input.layer->role != NV4_ROLE_GATE_UP;
     bool is_joined = is_pair && self->config->joins_gate_and_up;
     bool has_kernel = input.activation != NVFP4_ACTIVATION_NONE;
     fused[NV4_ROLE_GATE] = fused[NV4_ROLE_UP] = input.gated;
     fused[NV4_ROLE_GATE_UP] = has_kernel;
-    if ((is_joined && nv4_serves(self, NV4_TRANSFORMERS)) || (is_pair && !has_kernel && serves_vllm))
-        NV4_TRY(add_side_by_side(self, input));
+    if (is_pair)
+        NV4_TRY(add_side_by_side(self, input, (is_joined ? NV4_BY_TRANSFORMERS : 0) | (has_kernel ? 0 : NV4_BY_VLLM)));
     if (!has_kernel)
         return nv4_findings_add(&self->findings, NV4_FINDING_NOTE, group->name,
                                 "not fused, since no kernel has the config's activation (%s)", input.activation_name);
@@ -147,12 +143,10 @@ static nvfp4_status add_mlp(nv4_deriver *self, const nv4_layer_group *group, boo
     nvfp4_problem problem;
     const char *part = input.gated ? "gate and up" : "up and activation";
     NV4_TRY(nv4_start_mlp_problem(self, input.gated ? NV4_OP_DUAL : NV4_OP_GEMM, input, self->options->tp, &problem));
-    if (serves_any || (is_pair && !is_joined && !serves_vllm))
-        NV4_TRY(nv4_add_problem(self, &problem, input.layer, part));
-    if (!input.gated || !serves_vllm)
-        return NVFP4_OK;
+    int users = NV4_BY_OTHERS | (is_pair && !is_joined ? NV4_BY_TRANSFORMERS : 0);
+    NV4_TRY(nv4_add_problem(self, &problem, users, input.layer, part));
     nv4_align_to_second_half(&problem);
-    return nv4_add_problem(self, &problem, input.layer, part);
+    return nv4_add_problem(self, &problem, input.gated ? NV4_BY_VLLM : 0, input.layer, part);
 }
 
 nvfp4_status nv4_add_dense(nv4_deriver *self, const nv4_layer_group *group)

@@ -13,7 +13,7 @@ void nv4_start_problem(const nv4_deriver *self, nv4_op op, const nv4_shard *shar
     problem->has_bias = shard->has_bias;
 }
 
-nvfp4_status nv4_add_problem(nv4_deriver *self, nvfp4_problem *problem, const nv4_layer *layer, const char *part)
+static nvfp4_status add_form(nv4_deriver *self, nvfp4_problem *problem, const nv4_layer *layer, const char *part)
 {
     char label[NV4_MAX_TENSOR_NAME + 64];
     if (part)
@@ -31,6 +31,34 @@ nvfp4_status nv4_add_problem(nv4_deriver *self, nvfp4_problem *problem, const nv
         status = nv4_findings_add(&self->findings, NV4_FINDING_PROBLEM, label, "%s", text.data);
     nv4_text_free(&text);
     return status;
+}
+
+/* The rules of python/nvfp4/vllm/_norms.py. An all-reduce keeps a norm apart from the product before it. */
+static bool takes_in_a_neighbour(const nv4_deriver *self, const nv4_layer *layer, nvfp4_problem *problem)
+{
+    if (problem->op == NV4_OP_MOE || layer->is_beside || self->options->tp > 1)
+        return false;
+    if (problem->op == NV4_OP_DUAL || problem->segment_count > 1)
+        problem->norm = self->config->norm;
+    else
+        problem->has_residual = layer->role == NV4_ROLE_DOWN;
+    return problem->norm != NVFP4_NORM_NONE || problem->has_residual;
+}
+
+nvfp4_status nv4_add_problem(nv4_deriver *self, const nvfp4_problem *problem, int users, const nv4_layer *layer,
+                             const char *part)
+{
+    nvfp4_problem form = *problem;
+    if (self->options->engine != NV4_ANY_ENGINE)
+        users &= 1 << self->options->engine;
+    if (users & NV4_BY_OTHERS)
+        NV4_TRY(add_form(self, &form, layer, part));
+    form.constant_weights = true;
+    if (users & (NV4_BY_TRANSFORMERS | NV4_BY_VLLM))
+        NV4_TRY(add_form(self, &form, layer, part));
+    if (users & NV4_BY_VLLM && takes_in_a_neighbour(self, layer, &form))
+        NV4_TRY(add_form(self, &form, layer, part));
+    return NVFP4_OK;
 }
 
 static nv4_mlp_input find_projections(const nv4_layer_group *group)

@@ -32,14 +32,15 @@ static inline bool nv4_is_nvfp4(const nv4_layer *layer)
     return layer && !layer->other_format;
 }
 
-static inline bool nv4_serves(const nv4_deriver *self, nv4_engine engine)
-{
-    return self->options->engine == NV4_ANY_ENGINE || self->options->engine == engine;
-}
-
 void nv4_start_problem(const nv4_deriver *self, nv4_op op, const nv4_shard *shard, nvfp4_problem *problem);
-/* `part` says what the problem does in the group, or is NULL for a single projection. */
-nvfp4_status nv4_add_problem(nv4_deriver *self, nvfp4_problem *problem, const nv4_layer *layer, const char *part);
+
+/* Who runs a problem. Other engines get it as it is. */
+enum { NV4_BY_OTHERS = 1 << NV4_ANY_ENGINE, NV4_BY_TRANSFORMERS = 1 << NV4_TRANSFORMERS, NV4_BY_VLLM = 1 << NV4_VLLM };
+
+/* Adds it in each form that a served one of `users` plans. `part` says what it does in the group, or is NULL for a
+ * single projection. */
+nvfp4_status nv4_add_problem(nv4_deriver *self, const nvfp4_problem *problem, int users, const nv4_layer *layer,
+                             const char *part);
 
 nv4_mlp_input nv4_find_mlp_input(const nv4_deriver *self, const nv4_layer_group *group);
 nvfp4_status nv4_start_mlp_problem(const nv4_deriver *self, nv4_op op, nv4_mlp_input input, int64_t ranks,

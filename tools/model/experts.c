@@ -77,18 +77,15 @@ nvfp4_status nv4_add_experts(nv4_deriver *self, const nv4_layer_group *group)
 
     /* Where the experts do not divide evenly, some ranks hold one more. */
     for (int64_t local = experts / ep; local <= nv4_ceil_div(experts, ep); local++) {
-        for (nv4_engine engine = NV4_TRANSFORMERS; engine <= NV4_VLLM; engine++) {
-            nvfp4_problem problem;
-            NV4_TRY(nv4_start_mlp_problem(self, NV4_OP_MOE, input, ranks, &problem));
-            problem.experts = local;
-            problem.topk = topk;
-            problem.interleaved = input.gated && self->config->interleaves_experts;
-            problem.route_weights_on_input = self->config->routes_on_input;
-            if (engine == NV4_VLLM)
-                lay_out_as_vllm(ep > 1 ? experts : 0, &problem);
-            if (nv4_serves(self, engine))
-                NV4_TRY(nv4_add_problem(self, &problem, input.layer, "MoE layer"));
-        }
+        nvfp4_problem problem;
+        NV4_TRY(nv4_start_mlp_problem(self, NV4_OP_MOE, input, ranks, &problem));
+        problem.experts = local;
+        problem.topk = topk;
+        problem.interleaved = input.gated && self->config->interleaves_experts;
+        problem.route_weights_on_input = self->config->routes_on_input;
+        NV4_TRY(nv4_add_problem(self, &problem, NV4_BY_OTHERS | NV4_BY_TRANSFORMERS, input.layer, "MoE layer"));
+        lay_out_as_vllm(ep > 1 ? experts : 0, &problem);
+        NV4_TRY(nv4_add_problem(self, &problem, NV4_BY_VLLM, input.layer, "MoE layer"));
     }
     return NVFP4_OK;
 }

@@ -181,6 +181,7 @@ class _DualMlp(_Extension):
                 gate_bias=gate._parameters["bias"],
                 up_bias=up._parameters["bias"],
                 compute=up.compute,
+                constant_weights=True,
                 **epilogue,
             )
         except CacheMissError:

@@ -28,6 +28,7 @@ def product(
         bias=bias,
         segments=segments,
         compute=compute,
+        constant_weights=True,
     )
 
 
@@ -135,7 +136,8 @@ class Experts(_modules.Quantized):
     def forward(self, hidden_states: Tensor, top_k_index: Tensor, top_k_weights: Tensor) -> Tensor:
         arguments: dict[str, Any] = self._buffers | self.epilogue | (self._biases() if self._parameters else {})
         ids, route_weights = top_k_index.int().contiguous(), top_k_weights.float().contiguous()
-        return moe(hidden_states.contiguous(), ids, route_weights, compute=self.compute, **arguments)
+        x = hidden_states.contiguous()
+        return moe(x, ids, route_weights, compute=self.compute, constant_weights=True, **arguments)
 
     def extra_repr(self) -> str:
         return ", ".join(f"{key}={value}" for key, value in ({"num_experts": self.num_experts} | self.epilogue).items())

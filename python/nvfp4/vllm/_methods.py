@@ -66,7 +66,7 @@ class Method(abc.ABC):
     def adopt(cls, method: Any, name: str) -> None:
         bases: Any = cls, type(method)
         method.__class__ = _mixed(bases)
-        method._name, method._settings = name, {"compute": compute()}
+        method._name, method._settings = name, {"compute": compute(), "constant_weights": True}
 
     @abc.abstractmethod
     def _prepare(self, layer: Any) -> str:

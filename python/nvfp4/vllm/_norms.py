@@ -5,6 +5,7 @@
     z = dual(normed)                                     z = dual(summed, norm_weight=w)
 
 Anything between them, such as an all-reduce, or any other reader of y or of normed, leaves the graph as it is.
+tools/model/deriver.c lists the problems that this makes, so the two must keep to the same rules.
 """
 
 import operator
@@ -47,6 +48,8 @@ def _normalising_reader(normed: fx.Node, weight: object, variance_size: object =
     reader = next(iter(normed.users)) if len(normed.users) == 1 else None
     call = _call_of(reader, ("linear", "dual"))
     if reader is None or call is None or variance_size is not None or not isinstance(weight, fx.Node):
+        return None
+    if call.operation == "linear" and not call.options.sizes:  # neither QKV nor gate and up
         return None
     weight, plus_one = _weight(weight)
     if "norm_weight" in call.operands or weight.meta["val"].dtype != normed.meta["val"].dtype:
@@ -95,4 +98,5 @@ class NormFusion(InductorPass):
 
 def install(config: Any) -> None:
     """vLLM has room for one such pass, and the user's comes first."""
-    config.compilation_config.inductor_compile_config.setdefault(_KEY, NormFusion())
+    if config.parallel_config.tensor_parallel_size == 1:  # vLLM fuses a norm with the all-reduce before it
+        config.compilation_config.inductor_compile_config.setdefault(_KEY, NormFusion())
