@@ -6,6 +6,7 @@
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 enum { TEXT_CAPACITY = 256 };
 
@@ -25,9 +26,17 @@ static int side(draw_state state, int least, int most)
     return size_between(state, least, most, happens(state, 0.04) ? 32 : happens(state, 0.3) ? 128 : 256);
 }
 
-static const char *compute(draw_state state)
+/* Decode steps, which start early, take little time to compile and have the most variants that differ. */
+static void add_range(draw_state state, const char *key, char text[TEXT_CAPACITY])
 {
-    return happens(state, 0.14) ? ",compute=fp8" : "";
+    double kind = erand48(state);
+    const char *range = kind < 0.2    ? "1,constant_weights=1"
+                        : kind < 0.55 ? "2..64,constant_weights=1"
+                        : kind < 0.68 ? "96..8192,compute=fp8"
+                        : kind < 0.80 ? "64..8192,constant_weights=1"
+                                      : "1..8192";
+    size_t length = strlen(text);
+    snprintf(text + length, TEXT_CAPACITY - length, ",%s=%s", key, range);
 }
 
 static void write_dense(draw_state state, char text[TEXT_CAPACITY])
@@ -35,8 +44,10 @@ static void write_dense(draw_state state, char text[TEXT_CAPACITY])
     bool gated = happens(state, 0.25);
     int n = side(state, 1100, gated ? 15000 : 18000), k = side(state, 1000, (int)fmin(2.2e8 / n / (1 + gated), 20000));
     const char *input = happens(state, 0.85) ? "bf16" : happens(state, 0.5) ? "fp16" : "fp4";
-    snprintf(text, TEXT_CAPACITY, "%s:m=1..%d,n=%d,k=%d,input=%s%s", gated ? "dual" : "gemm",
-             happens(state, 0.12) ? 1 : 8192, n, k, input, compute(state));
+    bool has_norm = strcmp(input, "fp4") != 0 && happens(state, 0.25);
+    snprintf(text, TEXT_CAPACITY, "%s:n=%d,k=%d,input=%s%s", gated ? "dual" : "gemm", n, k, input,
+             has_norm ? ",norm=rms" : "");
+    add_range(state, "m", text);
 }
 
 static void write_layer(draw_state state, char text[TEXT_CAPACITY])
@@ -44,8 +55,8 @@ static void write_layer(draw_state state, char text[TEXT_CAPACITY])
     int experts = size_between(state, 8, 400, 4), hidden = size_between(state, 1800, 7200, 256);
     int inter = (int)nv4_min(size_between(state, 250, 4000, 64), nv4_round_up(300000000 / experts / hidden, 64));
     int topk = experts < 24 ? 2 : size_between(state, 4, 10, 1);
-    snprintf(text, TEXT_CAPACITY, "moe:tokens=1..8192,hidden=%d,inter=%d,experts=%d,topk=%d%s", hidden, inter, experts,
-             topk, compute(state));
+    snprintf(text, TEXT_CAPACITY, "moe:hidden=%d,inter=%d,experts=%d,topk=%d", hidden, inter, experts, topk);
+    add_range(state, "tokens", text);
 }
 
 static void write_list(draw_state state, char text[TEXT_CAPACITY])
@@ -72,7 +83,6 @@ nvfp4_status draw_problem(draw_state state, nvfp4_problem *problem)
     } while (nv4_sweep_holds(text));
     nvfp4_problem range;
     NV4_TRY(nv4_problem_parse(text, &range));
-    /* Few tokens take little time to compile, and have the most variants that differ. */
     int64_t tokens[NV4_MAX_BUCKETS];
     int count = nv4_problem_buckets(&range, tokens);
     nv4_problem_with_tokens(&range, tokens[(int)(count * pow(erand48(state), 1.15))], problem);

@@ -15,8 +15,8 @@
 
 const char nv4_tool_name[] = "nvfp4-survey";
 
-enum { LEADERS = 8, OTHERS = 4, SUBJECTS_AHEAD = 12, REPLAYS = 3 };
-static const double OTHERS_MARGIN = 1.15, PASS_US = 250;
+enum { LEADERS = 8, OTHERS = 12, FEW_TOKENS = 64, SUBJECTS_AHEAD = 12, REPLAYS = 3 };
+static const double OTHERS_MARGIN = 1.15, FEW_TOKENS_MARGIN = 1.3, PASS_US = 250;
 
 /* One problem, whose variants are being built. */
 typedef struct subject {
@@ -66,10 +66,12 @@ static nvfp4_status start_subject(survey *all, int index)
     nv4_candidate *candidates;
     int count, close = 0;
     NV4_TRY(nv4_variant_list(&s->problem, &all->target, NULL, false, &candidates, &count));
-    for (; close < count && candidates[close].estimate_us < OTHERS_MARGIN * candidates[0].estimate_us; close++)
+    bool is_cheap = s->problem.tokens <= FEW_TOKENS; /* to compile and to time */
+    double limit_us = candidates[0].estimate_us * (is_cheap ? FEW_TOKENS_MARGIN : OTHERS_MARGIN);
+    for (; close < count && candidates[close].estimate_us < limit_us; close++)
         if (s->count < LEADERS)
             pick(s, &candidates[close], false);
-    for (int i = 0; i < OTHERS; i++)
+    for (int i = 0; i < (is_cheap ? OTHERS : OTHERS / 4); i++)
         pick(s, &candidates[(int)(close * pow(erand48(all->state), 2))], true);
     free(candidates);
     for (int i = 0; i < s->count; i++) {

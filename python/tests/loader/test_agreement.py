@@ -41,7 +41,7 @@ MODELS = {
     "biases and a tied head": ("qwen2", None, {"tie_word_embeddings": True}, r"bias=1,segments=32\+16\+16"),
     "compressed-tensors": ("llama", {PROJECTIONS: compressed_tensors}, {}, "dual:"),
     "stored fused": ("phi3", None, {}, "n=96"),
-    "exact GELU": ("llama", None, {"hidden_act": "gelu"}, "dual:.*activation=gelu$"),
+    "exact GELU": ("llama", None, {"hidden_act": "gelu"}, "dual:.*activation=gelu,"),
     "Qwen3-MoE": ("qwen3_moe", {PROJECTIONS: compressed_tensors}, QWEN3_MOE, "moe:"),
     "Mixtral": ("mixtral", None, {"num_local_experts": 2}, "moe:"),
     "one MoE layer in 16 bits": (
