@@ -93,10 +93,11 @@ typedef enum nvfp4_activation {
     NVFP4_ACTIVATION_SWIGLUSTEP = 7  /* min(silu(gate), clamp_limit) up */
 } nvfp4_activation;
 
-/* The arithmetic that a product may use. docs/fp8.md defines FP8's. */
+/* The arithmetic of a product. docs/fp8.md and docs/fp4.md define the two that round. */
 typedef enum nvfp4_compute {
     NVFP4_COMPUTE_EXACT = 0,
-    NVFP4_COMPUTE_FP8 = 1 /* weights and a 16-bit input are rounded to e4m3 where that is faster */
+    NVFP4_COMPUTE_FP8 = 1, /* weights and a 16-bit input are rounded to e4m3 where that is faster */
+    NVFP4_COMPUTE_FP4 = 2  /* a 16-bit input is always quantised to NVFP4, under input_global_scale */
 } nvfp4_compute;
 
 /* On a 16-bit input, before the product: x / sqrt(mean(x^2) + norm_eps) * w along K, with one rounding. */
@@ -289,7 +290,8 @@ typedef enum nvfp4_operand_name {
     NVFP4_OPERAND_COUNTERS = 32,
     NVFP4_OPERAND_RESIDUAL = 33,
     NVFP4_OPERAND_NORM_WEIGHT = 34,
-    NVFP4_OPERAND_NORM_EPS = 35
+    NVFP4_OPERAND_NORM_EPS = 35,
+    NVFP4_OPERAND_DOWN_INPUT_GLOBAL_SCALE = 36
 } nvfp4_operand_name;
 
 typedef enum nvfp4_operand_kind {
@@ -430,6 +432,8 @@ typedef struct nvfp4_gemm_args {
     const void *norm_weight; /* [K], of the input's type, aligned to 16 */
     float norm_eps;
     int32_t reserved_2;
+    void *output_scales; /* these two are for an FP4 output. Its scales are row-major and packed */
+    nvfp4_global_scale output_global_scale;
 } nvfp4_gemm_args;
 
 NVFP4_API void nvfp4_gemm_desc_init_sized(nvfp4_gemm_desc *desc, size_t size, int64_t m, int64_t n, int64_t k);
@@ -463,6 +467,8 @@ typedef struct nvfp4_dual_args {
     float alpha; /* for SWIGLU_OAI */
     float norm_eps;
     const void *norm_weight;
+    void *output_scales; /* as in a GEMM */
+    nvfp4_global_scale output_global_scale;
 } nvfp4_dual_args;
 
 NVFP4_API void nvfp4_dual_desc_init_sized(nvfp4_dual_desc *desc, size_t size, int64_t m, int64_t n, int64_t k);
@@ -559,6 +565,8 @@ typedef struct nvfp4_experts_args {
     const void *bias, *gate_bias;
     float alpha;
     int32_t reserved_2;
+    void *output_scales;                    /* as in a GEMM */
+    nvfp4_global_scale output_global_scale; /* one for all rows */
 } nvfp4_experts_args;
 
 NVFP4_API void nvfp4_experts_desc_init_sized(nvfp4_experts_desc *desc, size_t size, int64_t m, int64_t n, int64_t k,
@@ -624,6 +632,8 @@ typedef struct nvfp4_moe_args {
     float alpha;
     float norm_eps;
     const void *residual, *norm_weight;
+    /* Under NVFP4_COMPUTE_FP4, for each expert: those that quantise its input and its intermediate. */
+    nvfp4_global_scale input_global_scale, down_input_global_scale;
 } nvfp4_moe_args;
 
 NVFP4_API void nvfp4_moe_desc_init_sized(nvfp4_moe_desc *desc, size_t size, int64_t tokens, int64_t hidden,

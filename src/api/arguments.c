@@ -2,7 +2,6 @@
 
 #include "api/sized.h"
 
-#include <float.h>
 #include <inttypes.h>
 #include <math.h>
 #include <string.h>
@@ -72,7 +71,14 @@ static inline nvfp4_status check_pointer(const nvfp4_problem *problem, const nv4
     return is_bad ? refuse_pointer(problem, rule, pointer) : NVFP4_OK;
 }
 
-static nvfp4_status check_global_scale(const nv4_rule *rule, const nvfp4_global_scale *scale)
+static bool is_for_quantizing(const nvfp4_problem *problem, nvfp4_operand_name name)
+{
+    const nv4_step *step = problem->steps;
+    return name == step->output.global_scale || (name == step->input.global_scale && step->quantizes_input);
+}
+
+static nvfp4_status check_global_scale(const nvfp4_problem *problem, const nv4_rule *rule,
+                                       const nvfp4_global_scale *scale)
 {
     const char *name = nv4_fields[rule->name].text;
     if (scale->device) {
@@ -90,8 +96,11 @@ static nvfp4_status check_global_scale(const nv4_rule *rule, const nvfp4_global_
         return nv4_refuse("%s.value is %g; it must be finite", name, scale->value);
     if (scale->reciprocal && !isfinite(1.0f / scale->value))
         return nv4_refuse("%s.value is %g, with reciprocal set; its reciprocal must be finite", name, scale->value);
-    if (rule->name == NVFP4_OPERAND_OUTPUT_GLOBAL_SCALE && scale->value <= 0)
+    if (is_for_quantizing(problem, rule->name) && scale->value <= 0)
         return nv4_refuse("%s.value is %g; it must be above 0", name, scale->value);
+    if (is_for_quantizing(problem, rule->name) && problem->steps->kind == NV4_PRODUCT &&
+        (scale->value < 0x1p-126F || scale->value > 0x1p126F))
+        return nv4_refuse("%s.value is %g; it must be from 2^-126 to 2^126", name, scale->value);
     return NVFP4_OK;
 }
 
@@ -109,7 +118,7 @@ COLD static nvfp4_status check_each_rule(const nvfp4_plan *plan, const void *rec
     for (const nv4_rule *rule = tensors->at, *end = rule + tensors->count; rule < end; rule++)
         NV4_TRY(check_pointer(&plan->problem, rule, pointer_at(record, rule)));
     for (const nv4_rule *rule = scales->at, *end = rule + scales->count; rule < end; rule++) {
-        nvfp4_status status = check_global_scale(rule, (const void *)((const char *)record + rule->offset));
+        nvfp4_status status = check_global_scale(&plan->problem, rule, (const void *)((const char *)record + rule->offset));
         if (status != NVFP4_OK)
             return plan->problem.segment_count > 1 && rule->name == NVFP4_OPERAND_WEIGHT_GLOBAL_SCALE
                        ? nv4_fail(status, "segment %d: %s", rule->index, nvfp4_last_error())
@@ -136,7 +145,7 @@ static inline nvfp4_status check_record(const nvfp4_plan *plan, const void *reco
         const nvfp4_global_scale *scale = (const void *)((const char *)record + rule->offset);
         doubts |= (uintptr_t)scale->device & rule->clear_bits;
         if (!scale->device &&
-            !(rule->is_taken ? scale->value >= FLT_MIN && scale->value <= FLT_MAX : scale->value == 1))
+            !(rule->is_taken ? scale->value >= 0x1p-126F && scale->value <= 0x1p126F : scale->value == 1))
             doubts = 1;
     }
     return doubts ? check_each_rule(plan, record) : NVFP4_OK;

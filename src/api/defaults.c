@@ -51,6 +51,7 @@ void nvfp4_gemm_args_init_sized(nvfp4_gemm_args *args, size_t size)
         .weight_global_scale = {UNIT_SCALE, UNIT_SCALE, UNIT_SCALE, UNIT_SCALE, UNIT_SCALE, UNIT_SCALE, UNIT_SCALE,
                                 UNIT_SCALE},
         .input_global_scale = UNIT_SCALE,
+        .output_global_scale = UNIT_SCALE,
     };
     FILL(args, size, defaults);
 }
@@ -62,6 +63,7 @@ void nvfp4_dual_args_init_sized(nvfp4_dual_args *args, size_t size)
         .gate_global_scale = UNIT_SCALE,
         .up_global_scale = UNIT_SCALE,
         .input_global_scale = UNIT_SCALE,
+        .output_global_scale = UNIT_SCALE,
     };
     FILL(args, size, defaults);
 }
@@ -89,6 +91,7 @@ void nvfp4_experts_args_init_sized(nvfp4_experts_args *args, size_t size)
         .weight_global_scale = UNIT_SCALE,
         .gate_global_scale = UNIT_SCALE,
         .input_global_scale = UNIT_SCALE,
+        .output_global_scale = UNIT_SCALE,
     };
     FILL(args, size, defaults);
 }
@@ -100,6 +103,8 @@ void nvfp4_moe_args_init_sized(nvfp4_moe_args *args, size_t size)
         .gate_global_scale = UNIT_SCALE,
         .up_global_scale = UNIT_SCALE,
         .down_global_scale = UNIT_SCALE,
+        .input_global_scale = UNIT_SCALE,
+        .down_input_global_scale = UNIT_SCALE,
     };
     FILL(args, size, defaults);
 }

@@ -6,8 +6,13 @@ const char *nv4_why_not_taken(nvfp4_operand_name name)
 {
     switch (name) {
     case NVFP4_OPERAND_INPUT_SCALES:
-    case NVFP4_OPERAND_INPUT_GLOBAL_SCALE: /* a checkpoint's is for quantising the input, and would be wrong here */
         return "the plan's input_type is a 16-bit one, which takes no scale";
+    case NVFP4_OPERAND_INPUT_GLOBAL_SCALE: /* a checkpoint's is for quantising the input, and would be wrong here */
+    case NVFP4_OPERAND_DOWN_INPUT_GLOBAL_SCALE:
+        return "the plan's input_type is a 16-bit one, which takes no scale unless compute is FP4";
+    case NVFP4_OPERAND_OUTPUT_SCALES:
+    case NVFP4_OPERAND_OUTPUT_GLOBAL_SCALE:
+        return "the plan's output_type is not FP4";
     case NVFP4_OPERAND_GATE_WEIGHTS:
     case NVFP4_OPERAND_GATE_SCALES:
         return "the plan is not gated";

@@ -24,6 +24,9 @@
 #define SET_INPUT_SCALES(args) \
     (call.input_scales = (args)->input_scales, call.input_global_scale = (args)->input_global_scale)
 
+#define SET_OUTPUT_SCALES(args) \
+    (call.output_scales = (args)->output_scales, call.output_global_scale = (args)->output_global_scale)
+
 static inline void set_weights(nv4_weights *weights, const void *values, const void *scales, const void *bias,
                                nvfp4_global_scale global_scale)
 {
@@ -39,7 +42,7 @@ static inline void start_call(nv4_call *call, int64_t tokens)
     const nvfp4_global_scale unit = {.value = 1};
     memset(call, 0, offsetof(nv4_call, input_global_scale));
     call->tokens = tokens;
-    call->input_global_scale = call->output_global_scale = unit;
+    call->input_global_scale = call->output_global_scale = call->down_input_global_scale = unit;
     set_weights(&call->weights, NULL, NULL, NULL, unit);
     set_weights(&call->gate, NULL, NULL, NULL, unit);
     set_weights(&call->down, NULL, NULL, NULL, unit);
@@ -91,6 +94,7 @@ nvfp4_status nvfp4_run_gemm(const nvfp4_plan *plan, const nvfp4_gemm_args *args,
     NV4_TRY(nv4_check_reserved("nvfp4_gemm_args", args->reserved | args->reserved_2));
     START_CALL(args->m, args);
     SET_INPUT_SCALES(args);
+    SET_OUTPUT_SCALES(args);
     set_weights(&call.weights, args->weights, args->weight_scales, args->bias, args->weight_global_scale[0]);
     call.norm_weight = args->norm_weight;
     call.norm_eps = args->norm_eps;
@@ -111,6 +115,7 @@ nvfp4_status nvfp4_run_dual(const nvfp4_plan *plan, const nvfp4_dual_args *args,
     NV4_TRY(nv4_check_reserved("nvfp4_dual_args", args->reserved));
     START_CALL(args->m, args);
     SET_INPUT_SCALES(args);
+    SET_OUTPUT_SCALES(args);
     set_weights(&call.weights, args->up_weights, args->up_scales, args->up_bias, args->up_global_scale);
     set_weights(&call.gate, args->gate_weights, args->gate_scales, args->gate_bias, args->gate_global_scale);
     call.norm_weight = args->norm_weight;
@@ -161,6 +166,7 @@ nvfp4_status nvfp4_run_experts(const nvfp4_plan *plan, const nvfp4_experts_args 
     NV4_TRY(nv4_check_reserved("nvfp4_experts_args", args->reserved | args->reserved_2));
     START_CALL(args->m, args);
     SET_INPUT_SCALES(args);
+    SET_OUTPUT_SCALES(args);
     set_weights(&call.weights, args->weights, args->weight_scales, args->bias, args->weight_global_scale);
     set_weights(&call.gate, args->gate_weights, args->gate_scales, args->gate_bias, args->gate_global_scale);
     call.routing = args->offsets;
@@ -179,6 +185,8 @@ nvfp4_status nvfp4_run_moe(const nvfp4_plan *plan, const nvfp4_moe_args *args, n
     set_weights(&call.weights, args->up_weights, args->up_scales, args->up_bias, args->up_global_scale);
     set_weights(&call.gate, args->gate_weights, args->gate_scales, args->gate_bias, args->gate_global_scale);
     set_weights(&call.down, args->down_weights, args->down_scales, args->down_bias, args->down_global_scale);
+    call.input_global_scale = args->input_global_scale;
+    call.down_input_global_scale = args->down_input_global_scale;
     call.routing = args->ids;
     call.route_weights = args->route_weights;
     call.residual = args->residual;
@@ -196,7 +204,6 @@ nvfp4_status nvfp4_run_quantize(const nvfp4_plan *plan, const nvfp4_quantize_arg
     NV4_TRY(check_plan(plan, NV4_OP_QUANTIZE));
     READ_ARGS(nvfp4_quantize_args, args)
     START_CALL(args->m, args);
-    call.output_scales = args->output_scales;
-    call.output_global_scale = args->output_global_scale;
+    SET_OUTPUT_SCALES(args);
     return run(plan, &call, 0, stream);
 }

@@ -12,9 +12,10 @@ void nv4_describe_finish(nv4_kernel_spec *kernel, nv4_finish_params *ready, cons
     nv4_set_number(values, "has_residual", nv4_has(&step->residual));
     nv4_set_number(values, "bias_row_stride", step->bias.values.strides.row);
     nv4_set_number(values, "bias_batch_stride", step->bias.values.strides.batch);
-    nv4_set_word(values, "bias_type", (nv4_has(&step->bias) ? &step->bias : &step->output)->format->name);
+    const char *result_type = nv4_has_fp4_output(step) ? "fp32" : step->output.format->name; /* quantised from that */
+    nv4_set_word(values, "bias_type", nv4_has(&step->bias) ? step->bias.format->name : result_type);
     nv4_set_word(values, "activation", step->activation->name);
-    nv4_set_word(values, "output_type", step->output.format->name);
+    nv4_set_word(values, "output_type", result_type);
 
     nv4_finish_params_offsets(values, nv4_offset_in(kernel, ready));
     for (int i = 0; i < step->segment_count; i++)

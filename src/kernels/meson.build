@@ -20,6 +20,7 @@ library_sources += files(
   'product/fp8.c',
   'product/launch.c',
   'product/pipeline.c',
+  'product/quantize_input.c',
   'product/routing.c',
   'product/stage.c',
   'product/tiling.c',

@@ -38,7 +38,9 @@ static const char *takes(const nvfp4_problem *problem, const nv4_target *target)
     bool dense = problem->steps->kind == NV4_PRODUCT && problem->routing.grouping == NV4_BY_BATCH;
     if (dense ? problem->tokens != 1 : !nv4_runs_slot_by_slot(problem))
         return "it takes only one token for each weight matrix";
-    return nv4_has_fp4_input(problem->steps) ? "it takes only a 16-bit input" : NULL;
+    if (nv4_has_fp4_input(problem->steps) || nv4_has_fp4_output(problem->steps))
+        return "it takes only a 16-bit input, and neither compute=fp4 nor an fp4 output";
+    return NULL;
 }
 
 static double estimate_us(const nvfp4_problem *problem, const nv4_target *target, const int *knob)

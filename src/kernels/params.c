@@ -40,6 +40,14 @@ void nv4_bind_values(const nv4_recipe *recipe, nv4_kernel_spec *kernel, void *fi
         nv4_bind_workspace(kernel, field, recipe->placed_at[matrix->place]);
 }
 
+void nv4_bind_scales(const nv4_recipe *recipe, nv4_kernel_spec *kernel, void *field, const nv4_matrix *matrix)
+{
+    if (matrix->place == NV4_IN_CALL)
+        nv4_bind_array(kernel, field, &matrix->scales);
+    else if (matrix->scales.alignment)
+        nv4_bind_workspace(kernel, field, recipe->placed_at[matrix->place] + (size_t)matrix->scales.offset);
+}
+
 void nv4_bind_global_scales(nv4_kernel_spec *kernel, nvfp4_global_scale *field, const nv4_matrix *matrix, int count)
 {
     field->value = 1;

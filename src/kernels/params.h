@@ -43,6 +43,7 @@ void nv4_bind(nv4_kernel_spec *kernel, void *field, size_t from, size_t addend);
 void nv4_bind_array(nv4_kernel_spec *kernel, void *field, const nv4_array *array);
 /* Wherever the matrix is: in the workspace too. */
 void nv4_bind_values(const nv4_recipe *recipe, nv4_kernel_spec *kernel, void *field, const nv4_matrix *matrix);
+void nv4_bind_scales(const nv4_recipe *recipe, nv4_kernel_spec *kernel, void *field, const nv4_matrix *matrix);
 void nv4_bind_workspace(nv4_kernel_spec *kernel, void *field, size_t offset);
 void nv4_bind_global_scales(nv4_kernel_spec *kernel, nvfp4_global_scale *field, const nv4_matrix *matrix, int count);
 

@@ -35,8 +35,9 @@ size_t nv4_reserve(nv4_recipe *recipe, int64_t bytes)
 
 void nv4_reserve_matrix(nv4_recipe *recipe, const nv4_matrix *matrix)
 {
+    int64_t batch_bytes = matrix->values.strides.batch + matrix->scales.strides.batch;
     if (matrix->place != NV4_IN_CALL)
-        recipe->placed_at[matrix->place] = nv4_reserve(recipe, matrix->rows * matrix->values.strides.row);
+        recipe->placed_at[matrix->place] = nv4_reserve(recipe, matrix->batches * batch_bytes);
 }
 
 void nv4_describe_weights(nv4_values *values, const nv4_matrix *weights)

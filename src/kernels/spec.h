@@ -51,9 +51,15 @@ static inline int nv4_array_alignment(const nv4_array *array)
     return nv4_row_alignment(array->alignment, array->strides);
 }
 
+/* As it is multiplied. */
 static inline bool nv4_has_fp4_input(const nv4_step *step)
 {
-    return step->input.format->type == NVFP4_TYPE_FP4;
+    return step->input.format->type == NVFP4_TYPE_FP4 || step->quantizes_input;
+}
+
+static inline bool nv4_has_fp4_output(const nv4_step *step)
+{
+    return step->output.format->type == NVFP4_TYPE_FP4;
 }
 
 /* The type that the tensor cores multiply in, for an input of this format. */

@@ -43,11 +43,13 @@ const nv4_field nv4_fields[NV4_OPERAND_NAMES] = {
     [NVFP4_OPERAND_RESIDUAL] = {TENSOR("residual", residual)},
     [NVFP4_OPERAND_NORM_WEIGHT] = {TENSOR("norm_weight", norm_weight)},
     [NVFP4_OPERAND_NORM_EPS] = {NUMBER("norm_eps", norm_eps)},
+    [NVFP4_OPERAND_DOWN_INPUT_GLOBAL_SCALE] = {GLOBAL_SCALE("down_input_global_scale", down_input_global_scale)},
 };
 
 nv4_call nv4_blank_call(int64_t tokens)
 {
-    nv4_call call = {.tokens = tokens, .input_global_scale.value = 1, .output_global_scale.value = 1};
+    nv4_call call = {.tokens = tokens, .input_global_scale.value = 1};
+    call.output_global_scale = call.down_input_global_scale = call.input_global_scale;
     for (int segment = 0; segment < NVFP4_MAX_SEGMENTS; segment++)
         call.weights.global_scale[segment].value = 1;
     call.gate = call.down = call.weights;

@@ -22,13 +22,13 @@ typedef struct nv4_call {
     const nvfp4_group_args *groups; /* of this build's size, with every m resolved */
     void *workspace;
     void *counters; /* see nv4_counters_in */
-    nvfp4_global_scale input_global_scale, output_global_scale;
+    nvfp4_global_scale input_global_scale, output_global_scale, down_input_global_scale;
     /* Last, as most of their bytes are the scales of segments that a call does not have, and need not set. */
     nv4_weights weights; /* the up projection, where there is a gate or a down */
     nv4_weights gate, down;
 } nv4_call;
 
-enum { NV4_OPERAND_NAMES = NVFP4_OPERAND_NORM_EPS + 1 };
+enum { NV4_OPERAND_NAMES = NVFP4_OPERAND_DOWN_INPUT_GLOBAL_SCALE + 1 };
 
 /* What a name stands for. Some share a field: up_weights and weights, or ids and offsets. */
 typedef struct nv4_field {

@@ -21,7 +21,7 @@ static const char *layout_names(int64_t value)
 
 static const char *compute_names(int64_t value)
 {
-    return WORD_AT(value, "exact", "fp8");
+    return WORD_AT(value, "exact", "fp8", "fp4");
 }
 
 static const char *side_names(int64_t value)
@@ -97,7 +97,8 @@ const nv4_key nv4_keys[] = {
     {WORD("input", TAKES_FP4, input_type, type_names, FP4 | HALVES)},
     {WORD("input", MOE | QUANTIZE, input_type, type_names, HALVES)},
     {WORD("input", GLOBAL_SCALE, input_type, type_names, HALVES | FP32)},
-    {WORD("output", PRODUCTS, output_type, type_names, HALVES | FP32)},
+    {WORD("output", DENSE | EXPERTS, output_type, type_names, FP4 | HALVES | FP32)},
+    {WORD("output", GEMV | GROUPED | MOE, output_type, type_names, HALVES | FP32)},
     {WORD("ids", MOE, id_type, type_names, INTEGERS)},
     {WORD("weight_scales", PRODUCTS, weight_scale_layout, layout_names, ANY)},
     {WORD("input_scales", TAKES_FP4, input_scale_layout, layout_names, ANY)},

@@ -29,7 +29,8 @@ static const char *stride_name(const nvfp4_problem *problem, const int64_t *stri
 static nvfp4_status check_stride(const char *name, int64_t stride, const nvfp4_operand_info *o, int64_t least,
                                  const char *least_is)
 {
-    int unit = o->is_written || o->type == NVFP4_TYPE_E4M3 ? nv4_type_bits(o->type) / 8 : VALUE_STRIDE_UNIT;
+    bool by_element = o->type == NVFP4_TYPE_E4M3 || (o->is_written && o->type != NVFP4_TYPE_FP4);
+    int unit = by_element ? nv4_type_bits(o->type) / 8 : VALUE_STRIDE_UNIT;
     if (stride < least)
         return nv4_fail(NVFP4_ERROR_INVALID_ARGUMENT,
                         "%s=%" PRId64 " must be at least %" PRId64 ", the bytes of %s; strides are in bytes", name,

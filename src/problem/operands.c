@@ -80,6 +80,7 @@ void nv4_list_operands(const nvfp4_problem *problem, int64_t tokens, nv4_operand
 {
     const lister run = {problem, tokens, list};
     int64_t experts = nv4_max(problem->experts, 1);
+    int64_t input_scales = problem->routing.grouping == NV4_BY_IDS ? experts : 1;
     list->count = 0;
     if (problem->tokens_name)
         add(list, problem->tokens_name, NVFP4_TYPE_INT64);
@@ -88,8 +89,8 @@ void nv4_list_operands(const nvfp4_problem *problem, int64_t tokens, nv4_operand
         add_bias(&run, &step->bias);
         add_matrix(&run, &step->gate, 1, experts);
         add_bias(&run, &step->gate_bias);
-        add_matrix(&run, &step->input, 1, 1);
-        add_matrix(&run, &step->output, 1, 1);
+        add_matrix(&run, &step->input, step == problem->steps, input_scales);
+        add_matrix(&run, &step->output, 1, input_scales);
         add_matrix(&run, &step->residual, 0, 0);
         add_matrix(&run, &step->norm.weights, 0, 0);
         if (nv4_has(&step->norm.weights))

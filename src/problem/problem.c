@@ -106,6 +106,17 @@ static nvfp4_status check_gate(const nvfp4_problem *problem)
                     problem->interleaved ? "interleaved" : "activation", problem->interleaved ? "1" : activation->name);
 }
 
+static nvfp4_status check_fp4_output(const nvfp4_problem *problem)
+{
+    if (problem->output_type != NVFP4_TYPE_FP4)
+        return NVFP4_OK;
+    const char *need = problem->rows % NV4_SCALE_BLOCK ? "an n that is a multiple of 16, as one scale covers 16 elements"
+                       : problem->output_alignment < 8 ? "an output_alignment of 8 or 16"
+                       : problem->has_residual         ? "residual=0"
+                                                       : NULL;
+    return need ? nv4_fail(NVFP4_ERROR_INVALID_ARGUMENT, "output=fp4 needs %s", need) : NVFP4_OK;
+}
+
 static nvfp4_status finish_tokens(nvfp4_problem *problem)
 {
     const char *name = problem->op == NV4_OP_MOE ? "tokens" : "m";
@@ -154,6 +165,7 @@ nvfp4_status nv4_problem_finish(nvfp4_problem *problem)
         problem->output_alignment = 16;
     NV4_TRY(check_fields(problem));
     NV4_TRY(check_gate(problem));
+    NV4_TRY(check_fp4_output(problem));
     if (problem->norm != NVFP4_NORM_NONE && problem->input_type == NVFP4_TYPE_FP4)
         return nv4_fail(NVFP4_ERROR_INVALID_ARGUMENT, "input=fp4 cannot take a norm; use fp16 or bf16, or norm=none");
     if (quantizes)

@@ -85,6 +85,21 @@ static void describe_slots(nv4_matrix *slots, const nvfp4_problem *problem, nv4_
     lay_out(slots, &slots->values, 0, FULL_ALIGNMENT, packed);
 }
 
+static void lay_out_padded(nv4_matrix *matrix, nv4_array *array)
+{
+    int64_t row = nv4_round_up(nv4_row_bytes(matrix, array), FULL_ALIGNMENT);
+    lay_out(matrix, array, 0, FULL_ALIGNMENT, (nv4_strides){row, NVFP4_PACKED});
+}
+
+void nv4_place_as_fp4(nv4_matrix *matrix, nv4_place place)
+{
+    matrix->place = place;
+    matrix->format = nv4_format_of(NVFP4_TYPE_FP4);
+    lay_out_padded(matrix, &matrix->values);
+    lay_out_padded(matrix, &matrix->scales);
+    matrix->scales.offset = matrix->batches * matrix->values.strides.batch;
+}
+
 static void skip_odd_rows(const nv4_matrix *matrix, nv4_array *array, int64_t first_row)
 {
     int64_t second_row_at = nv4_is_swizzled(matrix, array) ? nv4_swizzled_offset(1, 0, 0) : array->strides.row;
@@ -121,7 +136,9 @@ static void describe_projection(const nv4_step *step, nv4_matrix *weights, nv4_m
     weights->is_constant = problem->constant_weights;
     if (!problem->has_bias)
         return;
-    set_shape(bias, step->output.format->type, nv4_max(problem->experts, 1), given.rows, 1);
+    nvfp4_type half = problem->input_type == NVFP4_TYPE_FP4 ? NVFP4_TYPE_FP16 : problem->input_type;
+    nvfp4_type type = step->output.format->block ? half : step->output.format->type;
+    set_shape(bias, type, nv4_max(problem->experts, 1), given.rows, 1);
     lay_out_plainly(bias, given.called->bias);
     if (!problem->experts)
         bias->values.strides.batch = 0;
@@ -154,12 +171,15 @@ static void finish_first_product(nv4_step *step, const nvfp4_problem *problem, c
         interleave(&step->weights, 1);
         interleave(&step->bias, 1);
     }
+    step->quantizes_input = problem->compute == NVFP4_COMPUTE_FP4 && !step->input.format->block;
+    if (step->quantizes_input)
+        step->input.global_scale = input_names.global_scale;
     if (problem->norm != NVFP4_NORM_NONE) {
         nv4_matrix *weights = &step->norm.weights;
         set_shape(weights, problem->input_type, 1, 1, problem->k);
         lay_out(weights, &weights->values, NVFP4_OPERAND_NORM_WEIGHT, FULL_ALIGNMENT, packed);
         step->norm.adds_one = problem->norm == NVFP4_NORM_RMS_PLUS_ONE;
-        step->norm.scales_sums = problem->input_type == NVFP4_TYPE_BF16;
+        step->norm.scales_sums = problem->input_type == NVFP4_TYPE_BF16 && !step->quantizes_input;
     }
     step->activation = nv4_activation_of(problem->activation);
     step->segment_count = problem->segment_count;
@@ -192,6 +212,10 @@ static void lower_layer(nvfp4_problem *problem)
 
     nv4_step *up = add_step(problem, NV4_PRODUCT);
     describe_slots(&up->output, problem, NV4_IN_INTERMEDIATE, problem->rows);
+    if (problem->compute == NVFP4_COMPUTE_FP4) {
+        nv4_place_as_fp4(&up->output, NV4_IN_INTERMEDIATE);
+        up->output.global_scale = NVFP4_OPERAND_DOWN_INPUT_GLOBAL_SCALE;
+    }
     finish_first_product(up, problem, &up_names);
     up->applies_route_weights = problem->route_weights_on_input;
 

@@ -30,7 +30,9 @@ typedef struct nv4_array {
 typedef enum nv4_place {
     NV4_NOWHERE, /* the step has no such matrix */
     NV4_IN_CALL,
-    NV4_IN_NORMED, /* no step has it: it is for a family that writes a normalised input to the workspace */
+    /* No step has these two. They are for a family that writes a normalised or quantised input to the workspace. */
+    NV4_IN_NORMED,
+    NV4_IN_QUANTIZED,
     /* In the workspace, wherever a family puts them, with a packed row for each slot in the family's order. */
     NV4_IN_INTERMEDIATE,
     NV4_IN_EXPERT_OUTPUTS
@@ -45,7 +47,7 @@ typedef struct nv4_matrix {
     int row_step;       /* 2 if it is every other row of the stored tensor, else 1. Row strides allow for it */
     nv4_array values, scales;
     nvfp4_scale_layout scale_layout;
-    nvfp4_operand_name global_scale; /* 0 if it has none */
+    nvfp4_operand_name global_scale; /* 0 if it has none. In an MoE layer, there is one for each expert */
     bool is_constant;                /* earlier work on the stream writes neither its values nor its block scales */
 } nv4_matrix;
 
@@ -85,6 +87,7 @@ typedef struct nv4_step {
     nv4_step_kind kind;
     nv4_matrix input, output;
     nv4_norm norm;
+    bool quantizes_input;       /* to NVFP4 under the input's global scale, after any norm */
     nv4_matrix weights, gate;   /* [batches or experts, N, K]; both have the same strides */
     nv4_matrix bias, gate_bias; /* [1 or experts, N, 1]: the row stride leads from one output's to the next's */
     nv4_matrix residual;        /* added last. It is laid out as the output, and may be the output */
@@ -105,6 +108,9 @@ static inline int64_t nv4_rows_for(const nv4_matrix *matrix, int64_t tokens)
 {
     return matrix->rows_per_token ? tokens * matrix->rows_per_token : matrix->rows;
 }
+
+/* Makes a matrix NVFP4 in the workspace, with rows that TMA can read. Its scales follow its values. */
+void nv4_place_as_fp4(nv4_matrix *matrix, nv4_place place);
 
 /* In each of these, `array` is &matrix->values or &matrix->scales. */
 static inline bool nv4_is_swizzled(const nv4_matrix *matrix, const nv4_array *array)

@@ -170,10 +170,13 @@ static void scale_weights(const nv4_workload *workload, const nv4_step *step, co
             nv4_unit_scale(weights->columns) * (0.55F + 0.07F * (float)((i + part + (weights == &step->gate)) % 8));
 }
 
-static void set_factor(nv4_call *call, const nv4_matrix *matrix, float value)
+static void set_factor(const nv4_workload *workload, const nv4_matrix *matrix, float value, nv4_call *call)
 {
-    if (matrix->global_scale)
-        ((nvfp4_global_scale *)nv4_field_in(call, matrix->global_scale))->value = value;
+    if (!matrix->global_scale)
+        return;
+    nvfp4_global_scale *scale = nv4_field_in(call, matrix->global_scale);
+    scale->device = nv4_device_pointer(nv4_workload_address(workload, (nv4_region)matrix->global_scale, 0, 0));
+    scale->value = scale->device ? 1 : value;
 }
 
 nv4_call nv4_workload_part_call(const nv4_workload *workload, int part, int call)
@@ -189,8 +192,8 @@ nv4_call nv4_workload_part_call(const nv4_workload *workload, int part, int call
     for (const nv4_step *step = problem->steps; step < problem->steps + problem->step_count; step++) {
         scale_weights(workload, step, &step->weights, part, &made);
         scale_weights(workload, step, &step->gate, part, &made);
-        set_factor(&made, &step->input, 0.3F);
-        set_factor(&made, &step->output, 0x1p-8F);
+        set_factor(workload, &step->input, 0.3F, &made);
+        set_factor(workload, &step->output, 0x1p-5F, &made);
     }
     made.clamp_limit = problem->steps->activation->takes_limit ? 1.5F : 0;
     made.alpha = problem->steps->activation->takes_alpha ? 1.702F : 0;

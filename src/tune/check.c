@@ -13,6 +13,25 @@ static nvfp4_status count_differences(nv4_workload *workload, nv4_buffer data, C
     return nv4_rig_for_each(workload->rig, NV4_RIG_DIFFER, words, &(nv4_rig_params){.differ = p});
 }
 
+/* Points the comparison at the floats. */
+static nvfp4_status expand_output(nv4_workload *workload, nv4_compare_block *compare)
+{
+    nv4_expand_block p = {
+        .output = {compare->output, compare->row_stride, compare->batch_stride,
+                   nv4_workload_address(workload, NVFP4_OPERAND_OUTPUT_SCALES, 0, 0)},
+        .floats = nv4_workload_address(workload, NV4_REGION_EXPANDED_OUTPUT, 0, 0),
+        .count = compare->count / NV4_SCALE_BLOCK,
+        .tokens = compare->tokens,
+        .columns = compare->columns / NV4_SCALE_BLOCK,
+        .factor = nv4_workload_part_call(workload, 0, 0).output_global_scale.value,
+    };
+    compare->output = p.floats;
+    compare->output_type = NVFP4_TYPE_FP32;
+    compare->row_stride = compare->columns * (int64_t)sizeof(float);
+    compare->batch_stride = compare->tokens * compare->row_stride;
+    return nv4_rig_for_each(workload->rig, NV4_RIG_EXPAND, p.count, &(nv4_rig_params){.expand = p});
+}
+
 static nvfp4_status compare_part(nv4_workload *workload, int index)
 {
     nvfp4_problem part;
@@ -30,12 +49,14 @@ static nvfp4_status compare_part(nv4_workload *workload, int index)
         .batch_stride = output->values.strides.batch,
         .output_type = output->format->type,
     };
+    if (output->format->block)
+        NV4_TRY(expand_output(workload, &p));
     return nv4_rig_for_each(workload->rig, NV4_RIG_COMPARE, p.count, &(nv4_rig_params){.compare = p});
 }
 
 static nvfp4_status compare_output(nv4_workload *workload)
 {
-    nv4_region last_poisoned = NVFP4_OPERAND_OUTPUT;
+    nv4_region last_poisoned = NVFP4_OPERAND_OUTPUT_SCALES;
     if (nv4_expects_image(&workload->problem)) {
         last_poisoned = NV4_REGION_GUARD;
         NV4_TRY(count_differences(workload,

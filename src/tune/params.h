@@ -49,6 +49,17 @@ NV4_PARAMS(nv4_gather_block, NV4_GATHER_FIELDS)
     F(CUdeviceptr, values) F(CUdeviceptr, scales) F(uint32_t, input_type) F(uint32_t, layout) F(float, global_scale)
 NV4_PARAMS(nv4_convert_block, NV4_CONVERT_FIELDS)
 
+#define NV4_ROUND_FIELDS(F) \
+    F(nv4_side_block, input) F(CUdeviceptr, pairs) F(int64_t, count) F(int64_t, tokens) F(int64_t, columns) \
+    F(CUdeviceptr, offsets) F(CUdeviceptr, slots) F(CUdeviceptr, factors) F(uint32_t, topk) F(float, factor) \
+    F(float, slack)
+NV4_PARAMS(nv4_round_block, NV4_ROUND_FIELDS)
+
+#define NV4_EXPAND_FIELDS(F) \
+    F(nv4_side_block, output) F(CUdeviceptr, floats) F(int64_t, count) F(int64_t, tokens) F(int64_t, columns) \
+    F(float, factor)
+NV4_PARAMS(nv4_expand_block, NV4_EXPAND_FIELDS)
+
 #define NV4_COMPARE_FIELDS(F) \
     F(CUdeviceptr, pairs) F(CUdeviceptr, output) F(CUdeviceptr, tally) F(int64_t, count) F(int64_t, tokens) \
     F(int64_t, columns) F(int64_t, row_stride) F(int64_t, batch_stride) F(CUdeviceptr, residual) \
@@ -76,6 +87,8 @@ typedef union nv4_rig_params {
     nv4_activate_block finish;
     nv4_gather_block combine;
     nv4_convert_block quantize;
+    nv4_round_block round;
+    nv4_expand_block expand;
     nv4_compare_block compare;
     nv4_differ_block differ;
     nv4_read_block read;

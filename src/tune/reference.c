@@ -26,10 +26,12 @@ static CUdeviceptr operand(const job *work, nvfp4_operand_name name)
 }
 
 /* Of sum |a b|. Signed random terms cancel, so the error is far below its worst case: the truncation
- * of tensor cores comes to about 2^-24 sqrt(K) of that sum. One missing block of 16 is about 4 / K. */
-static float tolerance(int64_t k)
+ * of tensor cores comes to about 2^-24 sqrt(K) of that sum. One missing block of 16 is about 4 / K.
+ * Two NVFP4 operands leave less to truncate, and every doubt about an NVFP4 intermediate becomes a whole code. */
+static float tolerance(const nv4_step *step)
 {
-    return 0x1p-16F * fmaxf(1, sqrtf((float)k / 16384));
+    bool feeds_fp4 = step->output.place != NV4_IN_CALL && step->output.format->block;
+    return (feeds_fp4 ? 0x1p-19F : 0x1p-16F) * fmaxf(1, sqrtf((float)step->weights.columns / 16384));
 }
 
 static bool is_fp8(const job *work)
@@ -62,15 +64,42 @@ static nv4_side_block side_of(const job *work, const nv4_matrix *matrix)
     };
 }
 
+static nv4_side_block pairs_of(const job *work, const nv4_matrix *matrix, nv4_region region)
+{
+    int64_t row_bytes = matrix->columns * NV4_PAIR_BYTES;
+    return (nv4_side_block){address(work, region), row_bytes, matrix->batches > 1 ? matrix->rows * row_bytes : 0,
+                            .type = TYPE_PAIRS};
+}
+
+/* After any norm, and before any quantising. */
 static nv4_side_block input_of(const job *work, const nv4_step *step)
 {
     const nv4_matrix *input = &step->input;
-    bool has_norm = nv4_has(&step->norm.weights);
-    if (input->place == NV4_IN_CALL && !has_norm)
-        return side_of(work, input);
-    int64_t row_bytes = input->columns * NV4_PAIR_BYTES;
-    return (nv4_side_block){address(work, has_norm ? NV4_REGION_NORMALIZED_PAIRS : nv4_pairs_region(input)), row_bytes,
-                            input->batches > 1 ? input->rows * row_bytes : 0, .type = TYPE_PAIRS};
+    if (nv4_has(&step->norm.weights))
+        return pairs_of(work, input, NV4_REGION_NORMALIZED_PAIRS);
+    return input->place == NV4_IN_CALL ? side_of(work, input) : pairs_of(work, input, nv4_pairs_region(input));
+}
+
+/* A step's input, or else its output, whose epilogue does not divide as the quantiser does. */
+static nvfp4_status round_to_fp4(const job *work, const nv4_step *step, bool is_input)
+{
+    const nv4_matrix *matrix = is_input ? &step->input : &step->output;
+    const nvfp4_global_scale *scale = nv4_global_scales_in(&work->call, matrix);
+    int64_t rows = work->part.topk ? work->workload->routed_rows : matrix->batches * matrix->rows;
+    nv4_round_block p = {
+        .input = is_input ? input_of(work, step) : pairs_of(work, matrix, nv4_pairs_region(matrix)),
+        .pairs = address(work, is_input ? NV4_REGION_QUANTIZED_PAIRS : nv4_pairs_region(matrix)),
+        .count = rows * matrix->columns / NV4_SCALE_BLOCK,
+        .tokens = matrix->rows,
+        .columns = matrix->columns / NV4_SCALE_BLOCK,
+        .offsets = address(work, NV4_REGION_SORTED_START),
+        .slots = is_input ? address(work, NV4_REGION_SORTED_SLOT) : 0,
+        .factors = (uintptr_t)scale->device,
+        .topk = (uint32_t)work->part.topk,
+        .factor = scale->value,
+        .slack = is_input ? 0 : 0x1p-20F,
+    };
+    return nv4_rig_for_each(work->workload->rig, NV4_RIG_ROUND_FP4, p.count, &(nv4_rig_params){.round = p});
 }
 
 static nvfp4_status normalize(const job *work, const nv4_step *step)
@@ -101,7 +130,7 @@ static nvfp4_status multiply(const job *work, const nv4_step *step, const nv4_ma
     bool by_ids = routing->grouping == NV4_BY_IDS;
     nv4_multiply_block p = {
         .weight = side_of(work, weights),
-        .input = input_of(work, step),
+        .input = step->quantizes_input ? pairs_of(work, &step->input, NV4_REGION_QUANTIZED_PAIRS) : input_of(work, step),
         .pairs = pairs,
         .tokens = work->part.experts ? work->workload->busiest_expert_rows : work->part.tokens,
         .rows = weights->rows,
@@ -114,8 +143,8 @@ static nvfp4_status multiply(const job *work, const nv4_step *step, const nv4_ma
         .bias_type = nv4_has(bias) ? bias->format->type : 0,
         .row_step = (uint32_t)weights->row_step,
         .row_phase = weights->values.offset != 0,
-        .topk = (uint32_t)work->part.topk,
-        .tolerance = is_fp8(work) ? fp8_tolerance(step) : tolerance(weights->columns),
+        .topk = step->quantizes_input ? 1 : (uint32_t)work->part.topk,
+        .tolerance = is_fp8(work) ? fp8_tolerance(step) : tolerance(step),
         .is_fp8 = is_fp8(work),
     };
     for (int i = 0; i < step->segment_count; i++) {
@@ -123,7 +152,9 @@ static nvfp4_status multiply(const job *work, const nv4_step *step, const nv4_ma
         p.first_row = p.end_row;
         p.end_row = step->segment_ends[i];
         p.row_tiles = (uint32_t)nv4_ceil_div(p.end_row - p.first_row, TILE);
-        p.factor = scale.value * nv4_global_scales_in(&work->call, &step->input)->value;
+        p.factor = scale.value;
+        if (p.input.type != TYPE_PAIRS)
+            p.factor *= nv4_global_scales_in(&work->call, &step->input)->value;
         p.factors = (uintptr_t)scale.device;
         NV4_TRY(nv4_rig_launch(work->workload->rig, NV4_RIG_PRODUCT, p.row_tiles * nv4_ceil_div(p.tokens, TILE),
                                weights->batches, &(nv4_rig_params){.product = p}));
@@ -142,14 +173,17 @@ static nvfp4_status launch_product(const job *work, const nv4_step *step)
         .activation = step->activation->kind,
         .limit = step->activation->takes_limit ? work->call.clamp_limit : INFINITY,
         .alpha = work->call.alpha,
-        .rounding = is_last ? NVFP4_TYPE_FP32 : output->format->type,
+        .rounding = is_last || output->format->block ? NVFP4_TYPE_FP32 : output->format->type,
     };
     if (nv4_has(&step->norm.weights))
         NV4_TRY(normalize(work, step));
+    if (step->quantizes_input)
+        NV4_TRY(round_to_fp4(work, step, true));
     NV4_TRY(multiply(work, step, &step->weights, &step->bias, p.pairs));
     if (nv4_has(&step->gate))
         NV4_TRY(multiply(work, step, &step->gate, &step->gate_bias, p.gate_pairs));
-    return nv4_rig_for_each(work->workload->rig, NV4_RIG_FINISH, p.count, &(nv4_rig_params){.finish = p});
+    NV4_TRY(nv4_rig_for_each(work->workload->rig, NV4_RIG_FINISH, p.count, &(nv4_rig_params){.finish = p}));
+    return output->format->block ? round_to_fp4(work, step, false) : NVFP4_OK;
 }
 
 static nvfp4_status launch_combine(const job *work, const nv4_step *step)

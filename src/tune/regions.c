@@ -17,7 +17,7 @@ nv4_region nv4_pairs_region(const nv4_matrix *matrix)
 static bool has_buffer(const nvfp4_problem *part, const nvfp4_operand_info *operand)
 {
     if (operand->kind == NVFP4_KIND_GLOBAL_SCALE)
-        return part->experts && operand->name != part->steps->input.global_scale;
+        return part->topk || (part->experts && operand->name != part->steps->input.global_scale && operand->name != part->steps->output.global_scale);
     return operand->kind == NVFP4_KIND_TENSOR && !nv4_operand_twin(part, operand->name);
 }
 
@@ -42,10 +42,14 @@ void nv4_measure_regions(const nvfp4_problem *part, nv4_region_size sizes[NV4_RE
             sizes[NV4_REGION_GATE_PAIRS].bytes = bytes;
         if (nv4_has(&step->norm.weights))
             sizes[NV4_REGION_NORMALIZED_PAIRS].bytes = pair_bytes(&step->input);
+        if (step->quantizes_input)
+            sizes[NV4_REGION_QUANTIZED_PAIRS].bytes = pair_bytes(&step->input) * nv4_max(part->topk, 1);
     }
     if (nv4_expects_image(part)) {
         sizes[NV4_REGION_EXPECTED] = sizes[NVFP4_OPERAND_OUTPUT];
         sizes[NV4_REGION_EXPECTED_SCALES] = sizes[NVFP4_OPERAND_OUTPUT_SCALES];
+    } else if (nv4_output_of(part)->format->block) {
+        sizes[NV4_REGION_EXPANDED_OUTPUT].bytes = pair_bytes(nv4_output_of(part)) / 2;
     }
     if (part->routing.grouping == NV4_BY_IDS) {
         sizes[NV4_REGION_SORTED_START].bytes = (part->experts + 1) * (int64_t)sizeof(int32_t);

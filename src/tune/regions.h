@@ -9,9 +9,11 @@ typedef int nv4_region;
 
 enum {
     NV4_REGION_GUARD = NV4_OPERAND_NAMES, /* lies just before the output */
-    NV4_REGION_EXPECTED, /* pairs of a value and a bound; where the output has scales, an image of both */
+    NV4_REGION_EXPECTED, /* pairs of a value and a bound; for the quantiser, an image of both outputs */
     NV4_REGION_EXPECTED_SCALES,
+    NV4_REGION_EXPANDED_OUTPUT, /* a product's NVFP4 one, as floats */
     NV4_REGION_NORMALIZED_PAIRS,
+    NV4_REGION_QUANTIZED_PAIRS, /* a row for each slot */
     NV4_REGION_GATE_PAIRS,
     NV4_REGION_INTERMEDIATE_PAIRS,
     NV4_REGION_EXPERT_OUTPUT_PAIRS,
@@ -41,7 +43,7 @@ bool nv4_region_rotates(const nvfp4_problem *problem, nv4_region region);
 /* Whether the output is held to the reference's very bits. */
 static inline bool nv4_expects_image(const nvfp4_problem *problem)
 {
-    return nv4_output_of(problem)->format->block != 0;
+    return problem->steps->kind == NV4_CONVERT;
 }
 
 #endif

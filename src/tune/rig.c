@@ -17,6 +17,8 @@ static const struct {
     [NV4_RIG_FINISH] = {"nvfp4_tune_finish", "tune/finish.ptx", {nv4_activate_block_offsets}},
     [NV4_RIG_COMBINE] = {"nvfp4_tune_combine", "tune/combine.ptx", {nv4_gather_block_offsets}},
     [NV4_RIG_QUANTIZE] = {"nvfp4_tune_quantize", "tune/quantize.ptx", {nv4_convert_block_offsets}},
+    [NV4_RIG_ROUND_FP4] = {"nvfp4_tune_round_fp4", "tune/round_fp4.ptx", {nv4_round_block_offsets, nv4_side_block_offsets}},
+    [NV4_RIG_EXPAND] = {"nvfp4_tune_expand", "tune/expand.ptx", {nv4_expand_block_offsets, nv4_side_block_offsets}},
     [NV4_RIG_COMPARE] = {"nvfp4_tune_compare", "tune/compare.ptx", {nv4_compare_block_offsets, nv4_tally_offsets}},
     [NV4_RIG_DIFFER] = {"nvfp4_tune_differ", "tune/differ.ptx", {nv4_differ_block_offsets}},
     [NV4_RIG_READ] = {"nvfp4_tune_read", "tune/read.ptx", {nv4_read_block_offsets}},

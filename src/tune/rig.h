@@ -14,6 +14,8 @@ typedef enum nv4_rig_kernel {
     NV4_RIG_FINISH,
     NV4_RIG_COMBINE,
     NV4_RIG_QUANTIZE,
+    NV4_RIG_ROUND_FP4,
+    NV4_RIG_EXPAND,
     NV4_RIG_COMPARE,
     NV4_RIG_DIFFER,
     NV4_RIG_READ, /* the first of NV4_RIG_READERS; reader i loads 2^i vectors in each thread */

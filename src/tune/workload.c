@@ -70,6 +70,8 @@ nvfp4_status nv4_workload_fill(nv4_workload *workload)
     for (const nv4_step *step = problem->steps; step < problem->steps + problem->step_count; step++) {
         NV4_TRY(fill_factors(workload, step, &step->weights));
         NV4_TRY(fill_factors(workload, step, &step->gate));
+        if (step->input.global_scale)
+            NV4_TRY(fill_region(workload, (nv4_region)step->input.global_scale, POSITIVE_FLOATS));
     }
     NV4_TRY(fill_region(workload, NV4_REGION_FLUSH, SIGNED[NVFP4_TYPE_FP4]));
     return route_and_expect(workload);

@@ -90,6 +90,12 @@ static void draw_types(uint64_t *state, nvfp4_problem *problem)
         return;
     }
     problem->output_type = (nvfp4_type)ONE_OF(state, NVFP4_TYPE_FP16, NVFP4_TYPE_BF16, NVFP4_TYPE_FP32);
+    if ((op == NV4_OP_GEMM || op == NV4_OP_DUAL || op == NV4_OP_EXPERTS) && one_in(state, 6)) {
+        problem->output_type = NVFP4_TYPE_FP4;
+        problem->rows = nv4_round_up(problem->rows, NV4_SCALE_BLOCK);
+    }
+    if (op != NV4_OP_GEMV && problem->input_type != NVFP4_TYPE_FP4 && one_in(state, 4))
+        problem->compute = NVFP4_COMPUTE_FP4;
     problem->weight_scale_layout = (nvfp4_scale_layout)one_in(state, 2);
     if (op == NV4_OP_MOE && one_in(state, 2))
         problem->id_type = NVFP4_TYPE_INT64;
@@ -115,7 +121,7 @@ static void draw_epilogue(uint64_t *state, nvfp4_problem *problem)
     if (problem->gated || op == NV4_OP_MOE || one_in(state, 3))
         problem->activation = draw_activation(state, problem->gated);
     problem->has_bias = one_in(state, 3);
-    problem->has_residual = (op == NV4_OP_GEMM || op == NV4_OP_MOE) && one_in(state, 3);
+    problem->has_residual = (op == NV4_OP_GEMM || op == NV4_OP_MOE) && problem->output_type != NVFP4_TYPE_FP4 && one_in(state, 3);
     if (op != NV4_OP_EXPERTS && problem->input_type != NVFP4_TYPE_FP4 && one_in(state, 3))
         problem->norm = (nvfp4_norm)ONE_OF(state, NVFP4_NORM_RMS, NVFP4_NORM_RMS_PLUS_ONE);
     problem->interleaved = problem->gated && one_in(state, 3);
@@ -150,6 +156,11 @@ static void widen_batches(uint64_t *state, nv4_strides *stated, int64_t packed, 
         stated->batch = may_share && one_in(state, 3) ? 0 : packed + draw_gap(state, unit);
 }
 
+static int64_t output_unit(const nvfp4_problem *problem)
+{
+    return problem->output_type == NVFP4_TYPE_FP4 ? 8 : nv4_float_bytes(problem->output_type);
+}
+
 static void draw_strides(uint64_t *state, nvfp4_problem *problem)
 {
     nv4_op op = problem->op;
@@ -157,7 +168,7 @@ static void draw_strides(uint64_t *state, nvfp4_problem *problem)
     nv4_problem_lower(problem);
     const nv4_step *first = problem->steps, *down = first + 1;
     const nv4_strides *output = &nv4_output_of(problem)->values.strides;
-    int64_t element = nv4_float_bytes(problem->output_type);
+    int64_t element = output_unit(problem);
     bool batched = op == NV4_OP_GEMV || op == NV4_OP_GEMM || op == NV4_OP_DUAL;
     if (batched) {
         widen_rows(state, &stated->weights, first->weights.values.strides.row / first->weights.row_step, 8);
@@ -189,7 +200,7 @@ static void draw_alignments(uint64_t *state, nvfp4_problem *problem)
     problem->alignment = (int)ONE_OF(state, 8, 16, 16);
     problem->scale_alignment = (int)ONE_OF(state, 1, 1, 2, 4, 8, 16);
     if (problem->op != NV4_OP_QUANTIZE)
-        problem->output_alignment = (int)nv4_max(ONE_OF(state, 2, 2, 4, 8, 16), nv4_float_bytes(problem->output_type));
+        problem->output_alignment = (int)nv4_max(ONE_OF(state, 2, 2, 4, 8, 16), output_unit(problem));
 }
 
 static void draw_product_or_quantizer(uint64_t *state, nv4_op op, double work, nvfp4_problem *problem)
@@ -282,8 +293,10 @@ static bool visit_one(nv4_spread *spread, nv4_coverage *coverage, const nv4_targ
     nvfp4_problem problem;
     nv4_variant variant = {0};
     nv4_draw_problem(&spread->state, op, work, &problem);
-    if (nv4_key_of_field(op, offsetof(nvfp4_problem, compute)))
+    if (coverage->family->compute && nv4_key_of_field(op, offsetof(nvfp4_problem, compute))) {
         problem.compute = coverage->family->compute;
+        nv4_problem_lower(&problem);
+    }
     if (!nv4_draw_variant(&spread->state, coverage, &problem, target, only_new, &variant))
         return false;
     spread->visit(spread->user, &problem, &variant);

@@ -110,6 +110,38 @@ nv4_expected nv4_expected_rounded(nvfp4_type type, nv4_expected x)
     return (nv4_expected){value, fmax(above, below)};
 }
 
+static uint8_t scale_for(float largest, nvfp4_global_scale global)
+{
+    return nv4_e4m3_encode(global.reciprocal ? largest / 6 * global.value : largest / (6 * global.value));
+}
+
+static double quantized(double x, uint8_t code, nvfp4_global_scale global)
+{
+    float scale = nv4_e4m3_decode(code), step = global.reciprocal ? scale / global.value : scale * global.value;
+    return step > 0 ? nv4_e2m1_decode(nv4_e2m1_encode((float)x / step)) * scale : 0;
+}
+
+void nv4_expected_quantize(nv4_expected *block, nvfp4_global_scale global, bool in_epilogue)
+{
+    double at_least = 0, at_most = 0;
+    bool has_nan = isnan(global.value);
+    for (nv4_expected *x = block; x < block + NV4_SCALE_BLOCK; x++) {
+        x->bound = isinf(x->value) ? 0 : x->bound + (in_epilogue && x->bound > 0 ? 0x1p-20 * fabs(x->value) : 0);
+        at_least = fmax(at_least, fabs(x->value) - x->bound);
+        at_most = fmax(at_most, fabs(x->value) + x->bound);
+        has_nan |= isnan(x->value);
+    }
+    uint8_t first = scale_for((float)at_least, global), last = scale_for((float)at_most, global);
+    for (nv4_expected *x = block; x < block + NV4_SCALE_BLOCK; x++) {
+        double low = INFINITY, high = -INFINITY;
+        for (uint8_t code = first; code <= last && !has_nan; code++) {
+            low = fmin(low, quantized(x->value - x->bound, code, global));
+            high = fmax(high, quantized(x->value + x->bound, code, global));
+        }
+        *x = has_nan ? (nv4_expected){NAN, 0} : (nv4_expected){(low + high) / 2, (high - low) / 2};
+    }
+}
+
 bool nv4_expected_accepts(nv4_expected expected, nvfp4_type output_type, double got)
 {
     if (isnan(expected.value))

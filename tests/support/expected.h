@@ -23,6 +23,10 @@ nv4_expected nv4_expected_activated(const nv4_activation *activation, const nv4_
 double nv4_float_round(nvfp4_type type, double value);
 nv4_expected nv4_expected_rounded(nvfp4_type type, nv4_expected x);
 
+/* Rounds a block of 16 to NVFP4, as far as the bounds decide. The results are codes times the block's scale, without
+ * the global one, which is on the host. An epilogue does not divide as the quantiser does, and so has more room. */
+void nv4_expected_quantize(nv4_expected *block, nvfp4_global_scale global, bool in_epilogue);
+
 /* Whether some number within the bound rounds to `got`. NaN agrees with NaN only. */
 bool nv4_expected_accepts(nv4_expected expected, nvfp4_type output_type, double got);
 

@@ -78,7 +78,7 @@ enum { NV4_SPARE_OPERANDS = 2 };
 nvfp4_operand *nv4_operands_by_name(const nv4_operands *operands);
 nvfp4_status nv4_operands_run_by_name(const nv4_operands *operands, const nvfp4_plan *plan, nvfp4_stream stream);
 
-/* After a download: one element of the output, and a hash of all of it with its guards. */
+/* After a download: one element of the output, before any global scale, and a hash of all of it with its guards. */
 double nv4_operands_output(const nv4_operands *operands, int64_t part, int64_t token, int64_t column);
 uint64_t nv4_operands_output_hash(const nv4_operands *operands);
 

@@ -35,7 +35,7 @@ bool nv4_pattern_is_contest(nv4_pattern pattern)
 bool nv4_pattern_is_exact(nv4_pattern pattern, const nvfp4_problem *problem)
 {
     return (is_summable(pattern) || pattern == NV4_PATTERN_ONES) && problem->k <= LONGEST_EXACT_SUM &&
-           problem->compute != NVFP4_COMPUTE_FP8 && problem->op != NV4_OP_MOE && !problem->gated &&
+           problem->compute != NVFP4_COMPUTE_FP8 && !problem->steps->quantizes_input && problem->op != NV4_OP_MOE && !problem->gated &&
            problem->norm == NVFP4_NORM_NONE && problem->activation == NVFP4_ACTIVATION_NONE;
 }
 

@@ -16,6 +16,7 @@ typedef struct product {
     bool has_bounds; /* the input is rows of values, and then as many of their bounds */
     int64_t batch;   /* of the weights */
     int64_t expert;  /* 0 where there are none */
+    bool in_layer;   /* so that each expert has its own input scale */
     double route_weight;
     const double *norm_factors; /* one for each token, if they multiply the sums */
     int64_t first_column, columns;
@@ -27,13 +28,28 @@ static double factor(nvfp4_global_scale scale, int64_t expert)
     return scale.reciprocal ? 1 / value : value;
 }
 
+nvfp4_global_scale nv4_quantizing_scale(const nv4_call *call, const nv4_matrix *matrix, int64_t expert,
+                                        float replacement)
+{
+    const nvfp4_global_scale *scale = nv4_global_scales_in(call, matrix);
+    float value = scale->device ? scale->device[expert] : scale->value;
+    return (nvfp4_global_scale){NULL, value >= 0x1p-126F && value <= 0x1p126F ? value : replacement, scale->reciprocal};
+}
+
+static nvfp4_global_scale input_scale(const product *p)
+{
+    const nv4_matrix *input = &p->step->input;
+    if (p->step->quantizes_input || input->place != NV4_IN_CALL)
+        return nv4_quantizing_scale(p->call, input, p->in_layer ? p->expert : 0, 1);
+    return *nv4_global_scales_in(p->call, input);
+}
+
 static double global_factor(const product *p, const nv4_matrix *weights, int64_t column)
 {
     int segment = 0;
     while (column >= p->step->segment_ends[segment])
         segment++;
-    return factor(nv4_global_scales_in(p->call, weights)[segment], p->expert) *
-           factor(*nv4_global_scales_in(p->call, &p->step->input), 0);
+    return factor(nv4_global_scales_in(p->call, weights)[segment], p->expert) * factor(input_scale(p), 0);
 }
 
 static double bias_at(const product *p, const nv4_matrix *bias, int64_t column)
@@ -105,21 +121,25 @@ static void take_rounded_input(product *p, nv4_matrix *floats, const float *roun
     p->has_bounds = true;
 }
 
+static const uint8_t *input_row(const product *p, int64_t token)
+{
+    return p->input.values + (p->input.first + token) * p->step->input.values.strides.row;
+}
+
 /* Returns 1 over its root mean square. */
-static double normalize_row(const product *p, int64_t token, float *values, float *bounds)
+static double normalize_row(const product *p, float *values, float *bounds)
 {
     const nv4_matrix *input = &p->step->input;
     nvfp4_type type = input->format->type;
-    const uint8_t *row = p->input.values + (p->input.first + token) * input->values.strides.row;
     double squares = 0;
     for (int64_t i = 0; i < input->columns; i++)
-        squares += pow(nv4_float_load(row, type, i), 2);
+        squares += pow(values[i], 2);
     double r = 1 / sqrt(squares / (double)input->columns + p->call->norm_eps);
     bool r_is_later = p->step->norm.scales_sums;
     double tolerance = r_is_later ? 0 : ((double)input->columns / 128 + 64) * NV4_FP32_ROUNDOFF;
     for (int64_t i = 0; i < input->columns; i++) {
         double weight = nv4_float_load(p->call->norm_weight, type, i) + (p->step->norm.adds_one ? 1.0 : 0.0);
-        double value = nv4_float_load(row, type, i) * weight * (r_is_later ? 1 : r);
+        double value = values[i] * weight * (r_is_later ? 1 : r);
         nv4_expected x = nv4_expected_rounded(type, (nv4_expected){value, tolerance * fabs(value)});
         values[i] = (float)x.value;
         bounds[i] = (float)x.bound;
@@ -127,17 +147,39 @@ static double normalize_row(const product *p, int64_t token, float *values, floa
     return r;
 }
 
+static void quantize_row(const product *p, float *values, float *bounds)
+{
+    for (int64_t first = 0; first < p->step->input.columns; first += NV4_SCALE_BLOCK) {
+        nv4_expected block[NV4_SCALE_BLOCK];
+        for (int i = 0; i < NV4_SCALE_BLOCK; i++)
+            block[i] = (nv4_expected){values[first + i], bounds[first + i]};
+        nv4_expected_quantize(block, input_scale(p), false);
+        for (int i = 0; i < NV4_SCALE_BLOCK; i++) {
+            values[first + i] = (float)block[i].value;
+            bounds[first + i] = (float)block[i].bound;
+        }
+    }
+}
+
 static void compute_product(const product *p, nv4_expected *results)
 {
-    if (!nv4_has(&p->step->norm.weights)) {
+    bool has_norm = nv4_has(&p->step->norm.weights);
+    if (!has_norm && !p->step->quantizes_input) {
         multiply(p, results);
         return;
     }
     int64_t rows = p->input.count, k = p->step->input.columns;
     float *normalized = nv4_test_calloc((size_t)(2 * rows * k), sizeof *normalized);
     double *factors = nv4_test_calloc((size_t)rows, sizeof *factors);
-    for (int64_t token = 0; token < rows; token++)
-        factors[token] = normalize_row(p, token, normalized + token * k, normalized + (rows + token) * k);
+    for (int64_t token = 0; token < rows; token++) {
+        float *values = normalized + token * k, *bounds = normalized + (rows + token) * k;
+        for (int64_t i = 0; i < k; i++)
+            values[i] = nv4_float_load(input_row(p, token), p->step->input.format->type, i);
+        if (has_norm)
+            factors[token] = normalize_row(p, values, bounds);
+        if (p->step->quantizes_input)
+            quantize_row(p, values, bounds);
+    }
     product after_norm = *p;
     after_norm.norm_factors = p->step->norm.scales_sums ? factors : NULL;
     nv4_matrix floats;
@@ -154,6 +196,7 @@ static product first_product(const nvfp4_problem *problem, const nv4_call *call,
                      .compute = problem->compute,
                      .input = nv4_rows_in(call, &problem->steps->input, tile->part, tile->first_token, tile->tokens),
                      .batch = tile->part,
+                     .in_layer = problem->topk > 0,
                      .first_column = tile->first_column,
                      .columns = tile->columns};
 }
@@ -197,8 +240,12 @@ static void add_slot(const nvfp4_problem *problem, product p, const nv4_tile *ti
         p.first_column = is_last ? tile->first_column : 0;
         p.columns = is_last ? tile->columns : p.step->output.columns;
         compute_product(&p, row);
+        const nv4_matrix *output = &p.step->output;
         for (int64_t i = 0; i < p.columns; i++) {
-            row[i] = nv4_expected_rounded(p.step->output.format->type, row[i]);
+            if (!output->format->block)
+                row[i] = nv4_expected_rounded(output->format->type, row[i]);
+            else if (i % NV4_SCALE_BLOCK == 0)
+                nv4_expected_quantize(row + i, nv4_quantizing_scale(p.call, output, p.expert, 1), true);
             next_input[i] = (float)row[i].value;
             next_input[p.columns + i] = (float)row[i].bound;
         }

@@ -27,6 +27,10 @@ nv4_tile nv4_reference_whole(const nvfp4_problem *problem, const nv4_call *call,
 void nv4_reference_compute(const nvfp4_problem *problem, const nv4_call *call, const nv4_tile *tile,
                            nv4_expected *expected);
 
+/* The matrix's global scale, on the host. One that cannot quantise becomes `replacement`. */
+nvfp4_global_scale nv4_quantizing_scale(const nv4_call *call, const nv4_matrix *matrix, int64_t expert,
+                                        float replacement);
+
 /* One group of a list, as the call of a GEMM. */
 nv4_call nv4_group_as_call(const nvfp4_group_args *group);
 

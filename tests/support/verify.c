@@ -46,9 +46,28 @@ static const uint8_t *output_row(const nv4_operands *operands, int64_t part, int
     return (const uint8_t *)operands->host.output + part * strides.batch + token * strides.row;
 }
 
+static uint8_t output_scale(const nv4_operands *operands, int64_t part, int64_t token, int64_t column)
+{
+    int64_t element = (part * operands->host.tokens + token) * operands->problem.rows + column;
+    return ((const uint8_t *)operands->host.output_scales)[element / NV4_SCALE_BLOCK];
+}
+
 double nv4_operands_output(const nv4_operands *operands, int64_t part, int64_t token, int64_t column)
 {
-    return nv4_float_load(output_row(operands, part, token), operands->problem.output_type, column);
+    const uint8_t *row = output_row(operands, part, token);
+    if (operands->problem.output_type != NVFP4_TYPE_FP4)
+        return nv4_float_load(row, operands->problem.output_type, column);
+    return nv4_e2m1_decode((unsigned)row[column / 2] >> column % 2 * 4) *
+           nv4_e4m3_decode(output_scale(operands, part, token, column));
+}
+
+static bool is_unwritten(const nv4_operands *operands, int64_t part, int64_t token, int64_t column)
+{
+    const uint8_t *row = output_row(operands, part, token);
+    int64_t bytes = nv4_float_bytes(operands->problem.output_type);
+    if (bytes)
+        return memcmp(row + column * bytes, "\xFF\xFF\xFF\xFF", (size_t)bytes) == 0;
+    return row[column / 2] == NV4_POISON && output_scale(operands, part, token, column) == NV4_POISON;
 }
 
 uint64_t nv4_operands_output_hash(const nv4_operands *operands)
@@ -67,11 +86,11 @@ uint64_t nv4_operands_output_hash(const nv4_operands *operands)
     return hash;
 }
 
-static bool is_right(const nv4_operands *operands, nv4_expected expected, const uint8_t *element, double got)
+static bool is_right(const nv4_operands *operands, nv4_expected expected, double got)
 {
     nvfp4_type type = operands->problem.output_type;
-    if (expected.bound < 0)
-        return memcmp(element, "\xFF\xFF\xFF\xFF", (size_t)nv4_float_bytes(type)) == 0;
+    if (type == NVFP4_TYPE_FP4)
+        return nv4_expected_accepts(expected, NVFP4_TYPE_FP32, got);
     if (nv4_pattern_is_contest(operands->data.pattern)) {
         double wanted = nv4_float_round(type, expected.value);
         if (got != wanted && !(isfinite(wanted) && fabs(got - wanted) <= CONTEST_TOLERANCE * (1 + fabs(wanted))))
@@ -116,18 +135,18 @@ static void check_tile(void *user, int64_t index)
     nv4_expected *expected = nv4_test_calloc((size_t)(tile.tokens * tile.columns), sizeof *expected);
     nv4_reference_compute(&operands->problem, &operands->host, &tile, expected);
     bool exact = nv4_pattern_is_exact(operands->data.pattern, &operands->problem);
-    nvfp4_type type = operands->problem.output_type;
-    for (int64_t token = 0; token < tile.tokens; token++) {
-        const uint8_t *row = output_row(operands, tile.part, tile.first_token + token);
-        for (int64_t column = 0; column < tile.columns; column++) {
-            mismatch element = {tile.first_token + token, tile.first_column + column, 0,
-                                expected[token * tile.columns + column]};
-            element.got = nv4_float_load(row, type, element.column);
-            if (exact && element.expected.bound > 0)
-                element.expected.bound = 0;
-            if (!is_right(operands, element.expected, row + element.column * nv4_float_bytes(type), element.got))
-                record(part, element);
-        }
+    const nv4_matrix *output = nv4_output_of(&operands->problem);
+    int64_t count = tile.tokens * tile.columns;
+    for (int64_t i = 0; exact && i < count; i++)
+        expected[i].bound = fmin(expected[i].bound, 0);
+    for (int64_t i = 0; i < count; i++) {
+        if (output->format->block && i % NV4_SCALE_BLOCK == 0 && !(expected[i].bound < 0))
+            nv4_expected_quantize(expected + i, nv4_quantizing_scale(&operands->host, output, 0, NAN), true);
+        mismatch element = {tile.first_token + i / tile.columns, tile.first_column + i % tile.columns, 0, expected[i]};
+        element.got = nv4_operands_output(operands, tile.part, element.token, element.column);
+        if (element.expected.bound < 0 ? !is_unwritten(operands, tile.part, element.token, element.column)
+                                       : !is_right(operands, element.expected, element.got))
+            record(part, element);
     }
     free(expected);
     pthread_mutex_lock(&part->lock);

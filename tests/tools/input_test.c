@@ -64,7 +64,7 @@ Test(input, bad_input_is_named_and_writes_nothing)
         {"tune " GEMV " --emit-ptx --json", "--json"},
         {"tune " GEMV " --trials missing/trials", "--trials missing/trials"},
         {"tune --suite nothing", "gemv-swizzled"},
-        {"bench --suite gemv --compute int8", "compute=int8 is not accepted; use one of: exact fp8"},
+        {"bench --suite gemv --compute int8", "compute=int8 is not accepted; use one of: exact fp8 fp4"},
         {"bench --suite gemv --seed 3", "--seed needs --suite sweep"},
         {"bench --suite sweep --seed -1", "not negative"},
         {"tune --shapes missing.txt", "missing.txt"},

@@ -74,6 +74,8 @@ static nv4_expected *host_reference(int index, int64_t *count)
     move_to_host(&call.down);
     call.input = on_host(call.input);
     call.input_scales = on_host(call.input_scales);
+    call.input_global_scale.device = on_host(call.input_global_scale.device);
+    call.down_input_global_scale.device = on_host(call.down_input_global_scale.device);
     call.routing = on_host(call.routing);
     call.route_weights = on_host(call.route_weights);
     call.norm_weight = on_host(call.norm_weight);
@@ -98,7 +100,9 @@ static void assert_expected(const char *text)
         const float(*pairs)[2] = region_on_host(NV4_REGION_EXPECTED, part, 0);
         double values = 0, bounds = 0;
         for (int64_t i = 0; i < count; i++) {
-            cr_assert(fabs(pairs[i][0] - expected[i].value) <= pairs[i][1] * (rounds_inside ? 1 : 0.1),
+            /* The host has its own doubts about which code an intermediate gets. */
+            double doubt = workload->problem.step_count > 1 && workload->problem.compute ? expected[i].bound : 0;
+            cr_assert(fabs(pairs[i][0] - expected[i].value) <= pairs[i][1] * (rounds_inside ? 1 : 0.1) + doubt,
                       "%s: element %lld is %.9g within %g, not %.9g", text, (long long)i, pairs[i][0], pairs[i][1],
                       expected[i].value);
             values += fabs(expected[i].value);
@@ -187,6 +191,15 @@ Test(workload, fp8_reference_matches_the_host_and_notices_a_missing_block)
             scales[row * weights->scales.strides.row] = 0;
         cr_expect_gt(count_outside(1), 0, "%s", problems[i]);
     }
+}
+
+Test(workload, fp4_reference_matches_the_host)
+{
+    assert_reference("gemm:m=5,n=9,k=80,l=2,input=bf16,compute=fp4,input_row_stride=176");
+    assert_reference("dual:m=3,n=9,k=80,input=fp16,compute=fp4,norm=rms");
+    assert_reference("grouped:m=5+0+9,n=8+16+70,k=64+16+32,input=bf16,compute=fp4");
+    assert_reference("experts:m=9,n=20,k=64,experts=4,input=bf16,compute=fp4");
+    assert_reference("moe:tokens=9,hidden=512,inter=96,experts=5,topk=2,compute=fp4,route_weights=input");
 }
 
 Test(workload, quantizer_reference_matches_the_host)
@@ -331,6 +344,9 @@ Test(workload, a_plan_passes_the_check_with_fewer_tokens_and_then_with_all)
         "grouped:m=8+0+5,n=24,k=64",
         "experts:m=1..8,n=24,k=64,experts=3",
         "moe:tokens=1..4,hidden=32,inter=32,experts=3,topk=2",
+        "dual:m=1..9,n=48,k=64,l=2,output=fp4,output_row_stride=32",
+        "experts:m=1..8,n=32,k=64,experts=3,input=bf16,compute=fp4,output=fp4",
+        "moe:tokens=1..4,hidden=32,inter=32,experts=3,topk=2,compute=fp4",
         "quantize:m=1..200,k=32,output_scales=swizzled",
         "global_scale:m=1..200,k=512,input=bf16",
     };
@@ -349,6 +365,24 @@ Test(workload, a_plan_passes_the_check_with_fewer_tokens_and_then_with_all)
         }
         nvfp4_plan_destroy(plan);
     }
+}
+
+static nvfp4_status run_plan_with_wrong_scale(void *plan, int index)
+{
+    nv4_operands operands = {workload->largest, .device = nv4_workload_call(workload, index)};
+    operands.device.input_global_scale.value *= 1.02F;
+    return nv4_operands_run(&operands, plan, rig->stream);
+}
+
+Test(workload, check_holds_an_fp4_output_to_its_codes)
+{
+    open_workload("gemm:m=9,n=48,k=64,output=fp4");
+    nvfp4_plan *plan;
+    double error;
+    ASSERT_OK(nvfp4_plan_create(nv4_test_context(nv4_test_device_at(0), NULL, 0), &workload->largest, NULL, &plan));
+    cr_assert_eq(nv4_check(workload, 0, run_plan_with_wrong_scale, plan, &error), NVFP4_ERROR_WRONG_RESULT);
+    ASSERT_OK(nv4_check(workload, 0, run_plan, plan, &error));
+    nvfp4_plan_destroy(plan);
 }
 
 /* With the real compilers, so it must not load the simulator. */

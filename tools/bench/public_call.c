@@ -11,6 +11,9 @@
         (args).workspace_size = (run)->workspace_size; \
     } while (0)
 
+#define SET_OUTPUT_SCALES(args, call) \
+    ((args).output_scales = (call)->output_scales, (args).output_global_scale = (call)->output_global_scale)
+
 static nvfp4_status run_gemv(const nv4_public_call *run)
 {
     const nv4_call *call = run->call;
@@ -43,6 +46,7 @@ static nvfp4_status run_gemm(const nv4_public_call *run)
     args.residual = call->residual;
     args.norm_weight = call->norm_weight;
     args.norm_eps = call->norm_eps;
+    SET_OUTPUT_SCALES(args, call);
     return nvfp4_run_gemm(run->plan, &args, run->stream);
 }
 
@@ -67,6 +71,7 @@ static nvfp4_status run_dual(const nv4_public_call *run)
     args.alpha = call->alpha;
     args.norm_weight = call->norm_weight;
     args.norm_eps = call->norm_eps;
+    SET_OUTPUT_SCALES(args, call);
     return nvfp4_run_dual(run->plan, &args, run->stream);
 }
 
@@ -101,6 +106,7 @@ static nvfp4_status run_experts(const nv4_public_call *run)
     args.alpha = call->alpha;
     args.bias = call->weights.bias;
     args.gate_bias = call->gate.bias;
+    SET_OUTPUT_SCALES(args, call);
     return nvfp4_run_experts(run->plan, &args, run->stream);
 }
 
@@ -131,6 +137,8 @@ static nvfp4_status run_moe(const nv4_public_call *run)
     args.residual = call->residual;
     args.norm_weight = call->norm_weight;
     args.norm_eps = call->norm_eps;
+    args.input_global_scale = call->input_global_scale;
+    args.down_input_global_scale = call->down_input_global_scale;
     return nvfp4_run_moe(run->plan, &args, run->stream);
 }
 
@@ -142,8 +150,7 @@ static nvfp4_status run_quantize(const nv4_public_call *run)
     args.m = call->tokens;
     args.input = call->input;
     args.output = call->output;
-    args.output_scales = call->output_scales;
-    args.output_global_scale = call->output_global_scale;
+    SET_OUTPUT_SCALES(args, call);
     return nvfp4_run_quantize(run->plan, &args, run->stream);
 }
 

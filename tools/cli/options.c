@@ -22,7 +22,7 @@ nvfp4_status nv4_options_parse(nv4_options *options, const char *about, const nv
         {"--suite", "NAME", NV4_SUITE_NAMES, .list = &options->suites},
         {"--seed", "N", "Draws the layers and counts of --suite sweep. Default: 1", .count = &options->seed},
         {"--shapes", "FILE", "A problem a line, with # comments; - is standard input", .list = &options->shapes},
-        {"--compute", "NAME", "fp8 adds compute=fp8 to every problem that takes it. Default: exact", .text = &compute},
+        {"--compute", "NAME", "fp8 or fp4 sets compute in every problem that takes it. Default: exact", .text = &compute},
         {"--shard", "I/N", "Only every Nth problem, from number I; I counts from 0", .text = &options->shard},
         {.help = "General:"},
         {"--json", NULL, "Print the results as one JSON array", .is_set = &options->json},

@@ -41,7 +41,7 @@ static nv4_tiling tiling_of(const nvfp4_problem *problem, const int *knob)
 static const char *takes(const nvfp4_problem *problem, const nv4_target *target)
 {
     const char *rule = nv4_takes_cvt(target);
-    if (!rule && problem->steps->input.format->type != NVFP4_TYPE_FP16)
+    if (!rule && (problem->steps->input.format->type != NVFP4_TYPE_FP16 || problem->steps->quantizes_input))
         rule = "it takes only an fp16 input, which is what the conversion gives";
     return rule ? rule : nv4_pipeline_takes(problem, target);
 }

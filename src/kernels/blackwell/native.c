@@ -11,15 +11,13 @@ const char *nv4_takes_cvt(const nv4_target *target)
 const char *nv4_takes_block_scaled(const nvfp4_problem *problem, const nv4_target *target)
 {
     const char *rule = nv4_pipeline_takes(problem, target);
-    return rule || nv4_has_fp4_input(problem->steps) ? rule : "it takes only an fp4 input";
+    return rule || nv4_has_fp4_input(problem->steps) ? rule : "it takes only an fp4 input, or compute=fp4";
 }
 
-double nv4_block_scaled_estimate_us(const nvfp4_problem *problem, const nv4_target *target, const nv4_tiling *tiling)
+static double product_us(const nvfp4_problem *problem, const nv4_target *target, const nv4_tiling *tiling,
+                         const nv4_product *product)
 {
     const double bytes_per_element = 9.0 / 16, sm_bytes_per_us = 80e3, latency_us = 0.7;
-    nv4_product products[NV4_MAX_PRODUCTS];
-    nv4_products_of(problem, tiling, products);
-    const nv4_product *product = &products[0];
     nv4_geometry geometry = nv4_geometry_of(product, tiling, target);
 
     int64_t experts = nv4_max(nv4_min(problem->experts, product->max_tokens), 1);
@@ -43,4 +41,13 @@ double nv4_block_scaled_estimate_us(const nvfp4_problem *problem, const nv4_targ
     if (tiling->split == NV4_SPLIT_STREAM_K)
         sm_us = 2 + fmax(steps / target->sm_count, steps / tiles / NV4_MAX_BLOCKS_PER_TILE) * step_us;
     return 3 + hypot(sm_us, weights * bytes_per_element / target->bytes_per_us) / sqrt(2);
+}
+
+double nv4_block_scaled_estimate_us(const nvfp4_problem *problem, const nv4_target *target, const nv4_tiling *tiling)
+{
+    nv4_product products[NV4_MAX_PRODUCTS];
+    double us = 0;
+    for (int i = nv4_products_of(problem, tiling, products); i-- > 0;)
+        us += product_us(problem, target, tiling, &products[i]);
+    return us;
 }

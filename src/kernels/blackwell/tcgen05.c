@@ -93,14 +93,16 @@ static nvfp4_status encode(const nv4_recipe *recipe, const nv4_phase *phase, nv4
         stack input = {group->input,
                        group->entry.tokens,
                        group->k,
-                       step->input.batches,
-                       {step->input.values.strides.row, params->input_batch_stride},
+                       phase->product.batches,
+                       {phase->input.values.strides.row, params->input_batch_stride},
                        nv4_min(group->entry.tokens, phase->geometry.tokens)};
         stack weights = {
             params->gate_weights,     group->rows, group->k, step->weights.batches, step->weights.values.strides,
             phase->geometry.tile_rows};
         if (is_list)
-            input.strides = weights.strides = (nv4_strides){group->k / 2, 0};
+            weights.strides = (nv4_strides){group->k / 2, 0};
+        if (is_list && phase->input.place == NV4_IN_CALL)
+            input.strides = weights.strides;
         NV4_TRY(encode_stack(launcher, &input, map++));
         if (phase->product.gated)
             NV4_TRY(encode_stack(launcher, &weights, map++));
@@ -139,8 +141,10 @@ static nv4_tiling tiling_of(const nvfp4_problem *problem, const int *knob)
 
 static bool tma_can_read(const nvfp4_problem *problem)
 {
-    const nv4_step *step = problem->steps;
-    int alignment = (int)nv4_min(nv4_array_alignment(&step->weights.values), nv4_array_alignment(&step->input.values));
+    const nv4_step *first = problem->steps;
+    int alignment = first->quantizes_input ? 16 : nv4_array_alignment(&first->input.values);
+    for (const nv4_step *step = first; step < first + problem->step_count && step->kind == NV4_PRODUCT; step++)
+        alignment = (int)nv4_min(alignment, nv4_array_alignment(&step->weights.values));
     for (int i = 0; i < problem->group_count; i++)
         alignment = nv4_alignment_after(alignment, problem->groups[i].k / 2);
     return alignment == 16;

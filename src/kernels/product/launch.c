@@ -42,14 +42,15 @@ static void describe_list(const nv4_recipe *recipe, const nv4_phase *phase, cons
         const nvfp4_group_args *args = &call->groups[order[i].index];
         nv4_group_shape shape = recipe->problem.groups[order[i].index];
         size_t staged_at = pipeline->staged_at + (size_t)(order[i].first_token * phase->input.values.strides.row);
+        nv4_group_input source = nv4_group_input_of(recipe, &phase->source, call, order[i].index, order[i].first_token);
         groups[i] = (nv4_product_group){
             .entry = {.start = start, .tokens = (uint32_t)args->m, .first_token = order[i].first_token},
             .rows = (uint32_t)shape.rows,
             .k = (uint32_t)shape.k,
             .weights = args->weights,
             .scales = args->weight_scales,
-            .input = phase->product.staged ? (char *)call->workspace + staged_at : args->input,
-            .input_scales = args->input_scales,
+            .input = phase->product.staged ? (char *)call->workspace + staged_at : source.values,
+            .input_scales = source.scales,
             .output = args->output,
             .weight_scale = args->weight_global_scale,
             .input_scale = args->input_global_scale,

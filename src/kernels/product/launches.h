@@ -24,7 +24,7 @@ typedef struct nv4_phase {
     int stage_kernel, kernel;
     nv4_product product;
     nv4_geometry geometry;
-    nv4_matrix source; /* the step's input, or its normed copy */
+    nv4_matrix source; /* the step's input, or its normed or quantised copy */
     nv4_matrix input;  /* as the main kernel finds it: that, or its staged copy */
 } nv4_phase;
 
@@ -32,7 +32,7 @@ typedef struct nv4_phase {
 typedef struct nv4_pipeline {
     nv4_tiling tiling;
     int phase_count;
-    bool norms, routes, combines; /* whether those kernels come before and after the phases */
+    bool norms, routes, quantizes, combines; /* whether those kernels come before and after the phases */
     size_t sums_at, staged_at, table_at, row_tokens_at, slot_rows_at, row_weights_at; /* in the workspace */
     size_t staged_scales_at; /* of an e4m3 copy: an fp32 for each row */
     nv4_phase phases[NV4_MAX_PRODUCTS];
@@ -61,15 +61,36 @@ static inline nv4_strides nv4_kernel_strides(const nv4_product *product, const n
     return nv4_strides_for(matrix, array, tokens);
 }
 
+/* A group's rows of a matrix: the caller's own, or from `first_token` on in the workspace. */
+typedef struct nv4_group_input {
+    const void *values, *scales;
+} nv4_group_input;
+
+static inline nv4_group_input nv4_group_input_of(const nv4_recipe *recipe, const nv4_matrix *matrix,
+                                                 const nv4_call *call, int group, int64_t first_token)
+{
+    if (matrix->place == NV4_IN_CALL)
+        return (nv4_group_input){call->groups[group].input, call->groups[group].input_scales};
+    const char *start = (const char *)call->workspace + recipe->placed_at[matrix->place];
+    return (nv4_group_input){start + first_token * matrix->values.strides.row,
+                             start + matrix->scales.offset + first_token * matrix->scales.strides.row};
+}
+
+/* What a product reads behind the norm and the quantiser, where it has them. In an MoE layer the quantiser
+ * writes a row for each slot, since each expert has its own global scale. */
+nv4_matrix nv4_prepared_input(const nvfp4_problem *problem, const nv4_step *step);
+
 /* What templates/lib/bands.ptx takes, and the shape of the table of groups. */
 void nv4_set_band_values(const nv4_tiling *tiling, const nv4_geometry *geometry, nv4_values *values);
 
 void nv4_add_route(nv4_recipe *recipe);
+void nv4_add_input_quantizer(nv4_recipe *recipe);
 void nv4_add_stage(nv4_recipe *recipe, const nv4_phase *phase);
 void nv4_add_product(nv4_recipe *recipe, const nv4_phase *phase);
 void nv4_add_combine(nv4_recipe *recipe, const nv4_step *step);
 
 nvfp4_status nv4_launch_route(const nv4_recipe *recipe, const nv4_call *call, const nv4_launcher *launcher);
+nvfp4_status nv4_launch_input_quantizer(const nv4_recipe *recipe, const nv4_call *call, const nv4_launcher *launcher);
 nvfp4_status nv4_launch_stage(const nv4_recipe *recipe, const nv4_phase *phase, const nv4_call *call,
                               const nv4_launcher *launcher);
 nvfp4_status nv4_launch_product(const nv4_recipe *recipe, const nv4_phase *phase, const nv4_call *call,

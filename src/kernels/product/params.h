@@ -28,6 +28,8 @@ NV4_PARAMS(nv4_product_group, NV4_GROUP_FIELDS)
     F(const void *, row_tokens)                         \
     F(void *, shared_sums) /* of stream-K */            \
     F(void *, counters)                                 \
+    F(void *, output_scales)                            \
+    F(nvfp4_global_scale, output_scale)                 \
     F(int64_t, input_batch_stride)                      \
     F(int64_t, input_scale_batch_stride)                \
     F(int64_t, output_batch_stride)                     \

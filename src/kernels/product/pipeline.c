@@ -63,6 +63,8 @@ static void lay_out_workspace(nv4_recipe *recipe, nv4_pipeline *pipeline)
         pipeline->slot_rows_at = nv4_reserve(recipe, word_per_row);
         pipeline->row_weights_at = nv4_reserve(recipe, nv4_has_row_factors(problem->steps) ? word_per_row : 0);
     }
+    if (pipeline->quantizes)
+        nv4_reserve_matrix(recipe, &pipeline->phases->source);
     for (int i = 0; i < problem->step_count; i++)
         nv4_reserve_matrix(recipe, &problem->steps[i].output);
 }
@@ -77,13 +79,14 @@ void nv4_pipeline_prepare(nv4_recipe *recipe, const nv4_tiling *tiling)
     pipeline->phase_count = nv4_products_of(problem, tiling, products);
     pipeline->norms = nv4_has(&problem->steps->norm.weights);
     pipeline->routes = products[0].schedule == NV4_SORTED;
+    pipeline->quantizes = problem->steps->quantizes_input;
     pipeline->combines = last->kind == NV4_COMBINE;
     for (int i = 0; i < pipeline->phase_count; i++) {
         nv4_phase *phase = &pipeline->phases[i];
         phase->step = i;
         phase->product = products[i];
         phase->geometry = nv4_geometry_of(&products[i], tiling, &recipe->target);
-        phase->source = nv4_normed_input(&problem->steps[i]);
+        phase->source = nv4_prepared_input(problem, &problem->steps[i]);
         phase->input = products[i].staged ? staged_copy(&phase->source, tiling, &phase->geometry) : phase->source;
     }
     lay_out_workspace(recipe, pipeline);
@@ -92,6 +95,8 @@ void nv4_pipeline_prepare(nv4_recipe *recipe, const nv4_tiling *tiling)
         nv4_add_norm(recipe);
     if (pipeline->routes)
         nv4_add_route(recipe);
+    if (pipeline->quantizes)
+        nv4_add_input_quantizer(recipe);
     for (nv4_phase *phase = pipeline->phases; phase < pipeline->phases + pipeline->phase_count; phase++) {
         phase->stage_kernel = recipe->kernel_count;
         if (phase->product.staged)
@@ -110,6 +115,8 @@ nvfp4_status nv4_pipeline_run(const nv4_recipe *recipe, const nv4_call *call, co
         NV4_TRY(nv4_launch_norm(recipe, call, launcher));
     if (pipeline->routes)
         NV4_TRY(nv4_launch_route(recipe, call, launcher));
+    if (pipeline->quantizes)
+        NV4_TRY(nv4_launch_input_quantizer(recipe, call, launcher));
     for (const nv4_phase *phase = pipeline->phases; phase < pipeline->phases + pipeline->phase_count; phase++) {
         if (phase->product.staged)
             NV4_TRY(nv4_launch_stage(recipe, phase, call, launcher));

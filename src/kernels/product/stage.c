@@ -75,17 +75,19 @@ void nv4_add_stage(nv4_recipe *recipe, const nv4_phase *phase)
     ready->sources.k = (uint32_t)input->columns;
     nv4_bind_workspace(kernel, &ready->staged, pipeline->staged_at);
     nv4_bind_values(recipe, kernel, &ready->sources.input, input);
-    nv4_bind_array(kernel, &ready->sources.input_scales, &input->scales);
+    nv4_bind_scales(recipe, kernel, &ready->sources.input_scales, input);
 }
 
 /* Returns the most tokens of any group. */
-static int64_t list_sources(const nvfp4_problem *problem, const nv4_call *call, source *sources)
+static int64_t list_sources(const nv4_recipe *recipe, const nv4_phase *phase, const nv4_call *call, source *sources)
 {
+    const nvfp4_problem *problem = &recipe->problem;
     int64_t most_tokens = 0;
     uint32_t first_token = 0;
     for (int i = 0; i < problem->group_count; i++) {
         const nvfp4_group_args *group = &call->groups[i];
-        sources[i] = (source){group->input, group->input_scales, (uint32_t)group->m, first_token,
+        nv4_group_input input = nv4_group_input_of(recipe, &phase->source, call, i, first_token);
+        sources[i] = (source){input.values, input.scales, (uint32_t)group->m, first_token,
                               (uint32_t)problem->groups[i].k};
         first_token += (uint32_t)group->m;
         most_tokens = nv4_max(most_tokens, group->m);
@@ -106,7 +108,7 @@ nvfp4_status nv4_launch_stage(const nv4_recipe *recipe, const nv4_phase *phase, 
     int64_t outer = phase->product.batches;
     params.head.sources.tokens = (uint32_t)tokens;
     if (phase->product.schedule == NV4_LIST) {
-        tokens = list_sources(problem, call, (void *)(params.bytes + offsetof(stage_params, sources)));
+        tokens = list_sources(recipe, phase, call, (void *)(params.bytes + offsetof(stage_params, sources)));
         outer = problem->group_count;
     } else if (outer > 1) {
         const nv4_matrix *input = &phase->source;

@@ -87,8 +87,10 @@ int nv4_products_of(const nvfp4_problem *problem, const nv4_tiling *tiling, nv4_
         product->rows = step->weights.rows;
         product->k = step->weights.columns;
         product->gated = nv4_has(&step->gate);
-        product->gathers = problem->routing.grouping == NV4_BY_IDS && step->input.place == NV4_IN_CALL;
-        product->staged = product->gathers ? tiling->wgmma : tiling->staged; /* the knob is the down projection's */
+        product->gathers =
+            problem->routing.grouping == NV4_BY_IDS && step->input.place == NV4_IN_CALL && !step->quantizes_input;
+        /* Where rows are gathered, the knob is the down projection's. */
+        product->staged = product->gathers ? tiling->wgmma : tiling->staged && product->schedule != NV4_SLOTS;
         product->fp4_input = nv4_has_fp4_input(step) && !product->staged;
     }
     return count;
@@ -280,8 +282,9 @@ static bool fits_schedule(const nvfp4_problem *problem, const nv4_product *produ
     double length = (double)bands * (double)product->batches * (double)nv4_ceil_div(product->rows, geometry->team_rows);
     if (nv4_is_ragged(product) && tiling->split == NV4_SPLIT_STREAM_K)
         length *= (double)(nv4_least_quota(product, geometry) * NV4_MAX_BLOCKS_PER_TILE);
-    /* stage.ptx has a thread for every 32 elements. */
-    double stage_threads = product->staged ? (double)(all_tokens * product->batches) * (double)product->k / 32 : 0;
+    /* stage.ptx has a thread for every 32 elements, and quantize_input.ptx for every 16, up to 2^31. */
+    bool is_copied = product->staged || problem->steps->quantizes_input;
+    double stage_threads = is_copied ? (double)(all_tokens * product->batches) * (double)product->k / 32 : 0;
     return length * geometry->cluster * geometry->team < 0x1p30 && stage_threads < 0x1p30;
 }
 
@@ -330,6 +333,8 @@ const char *nv4_tiling_check(const nvfp4_problem *problem, const nv4_target *tar
     int warps = tiling->tile / warp_rows * tiling->k_warps;
     if (warps < 4 || warps > MAX_CONSUMER_WARPS)
         return "a block multiplies with tile / (16 * row_blocks) * k_warps warps, which must be from 4 to 16";
+    if (nv4_has_fp4_output(problem->steps) && problem->gated && tiling->row_blocks < 2)
+        return "a gated product with an fp4 output needs 32 rows in a warp, to hold a whole block of it";
     if (tiling->team > 1 && (tiling->split > 1 || target->sm_count < tiling->team))
         return "team=2 needs split=0 or split=1";
     if (tiling->split > 1 && !nv4_has_clusters(target))

@@ -156,6 +156,10 @@ static void set_output_values(const nv4_recipe *recipe, const nv4_phase *phase, 
     int decoded_operands = nv4_pipeline_of(recipe)->tiling.multiplier->takes_fp4 ? 0 : 1 + nv4_has_fp4_input(step);
     nv4_set_number(values, "decode_exponent", (int64_t)decoded_operands * NV4_DECODE_EXPONENT);
     nv4_set_number(values, "output_row_stride", strides.row);
+    nv4_set_number(values, "output_scale_pitch", step->output.scales.strides.row);
+    bool quantizes = nv4_pipeline_of(recipe)->quantizes;
+    nv4_set_number(values, "guards_input_scale", quantizes);
+    nv4_set_number(values, "scales_by_expert", quantizes && recipe->problem.routing.grouping == NV4_BY_IDS);
     nv4_set_number(values, "store_bytes", value_unit(&step->output, strides, all->row_bits));
 }
 
@@ -198,9 +202,11 @@ static void make_ready(const nv4_recipe *recipe, const nv4_phase *phase, nv4_ker
     if (pipeline->tiling.fp8)
         nv4_bind_workspace(kernel, &group->input_scales, pipeline->staged_scales_at);
     else
-        nv4_bind_array(kernel, &group->input_scales, &phase->input.scales);
+        nv4_bind_scales(recipe, kernel, &group->input_scales, &phase->input);
     nv4_bind_global_scales(kernel, &group->input_scale, &step->input, 1);
     nv4_bind_values(recipe, kernel, &group->output, &step->output);
+    nv4_bind_scales(recipe, kernel, &ready->output_scales, &step->output);
+    nv4_bind_global_scales(kernel, &ready->output_scale, &step->output, 1);
 }
 
 void nv4_add_product(nv4_recipe *recipe, const nv4_phase *phase)
