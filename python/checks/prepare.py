@@ -1,4 +1,4 @@
-"""Makes the inputs of check_gemv.py and check_model.py: a real model, quantised by each producer.
+"""Makes the inputs of the check_*.py scripts: a real model, quantised by each producer.
 
 Needs compressed-tensors, nvidia-modelopt, transformers and the model hub, but no GPU. The checks then run with no
 network.
@@ -6,6 +6,7 @@ network.
 
 import argparse
 import copy
+import pydoc_data.topics
 from pathlib import Path
 from typing import Any
 
@@ -63,13 +64,20 @@ def main() -> None:
     arguments = parser.parse_args()
     folder = arguments.folder
     torch.set_grad_enabled(False)
-    tokens = AutoTokenizer.from_pretrained(real_model.NAME).encode(real_model.TEXT)
-    ids = torch.tensor([[token for token in tokens if token < arguments.vocabulary][:TOKENS]])
+    tokenizer = AutoTokenizer.from_pretrained(real_model.NAME)
+
+    def encode(text: str, rows: int, length: int) -> Tensor:
+        tokens = [token for token in tokenizer.encode(text) if token < arguments.vocabulary]
+        return torch.tensor(tokens[: rows * length]).view(rows, -1)
+
+    ids = encode(real_model.TEXT, 1, TOKENS)
 
     model = real_model.load(arguments.layers, arguments.vocabulary)
     exact = quantize(model, with_compressed_tensors, ids, folder / "compressed-tensors")
     write_gemv(exact, ids, folder / "compressed-tensors", folder / "gemv.safetensors")
     quantize(model, with_modelopt, ids, folder / "modelopt")
+    manual = " ".join(" ".join(pydoc_data.topics.topics.values()).split())  # Python's language reference
+    save_file({"ids": encode(manual[:100_000], 4, 1024)}, folder / "text.safetensors")
 
 
 if __name__ == "__main__":

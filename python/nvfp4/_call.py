@@ -11,7 +11,7 @@ from torch import Tensor
 from ._operands import BLOCK, HALF_TYPES, OUTPUT_TYPES, require_dtype, require_one_global_scale, swizzled_shape
 
 MATRICES = ("x", "weight", "gate", "up", "down")
-GLOBAL_SCALES = tuple(f"{name}_{kind}" for name in MATRICES for kind in ("scale_2", "global_scale"))
+GLOBAL_SCALES = tuple(f"{name}_{kind}" for name in (*MATRICES, "down_x") for kind in ("scale_2", "global_scale"))
 BIASES = ("bias", "gate_bias", "up_bias", "down_bias")
 _NUMBERS = ("clamp_limit", "alpha", "norm_eps")
 _FLAGS = ("interleaved", "route_on_input", "norm_plus_one", "constant_weights")
@@ -71,8 +71,6 @@ def _require_companions(operation: str, given: dict[str, Any]) -> None:
     gate = ["gate" in given, "gate_scale" in given, "gate_scale_2" in given or "gate_global_scale" in given]
     if not interleaved and any(gate) != all(gate):
         raise TypeError("give gate, gate_scale and the gate's global scale together, or none of them")
-    if "x_scale" not in given and ("x_scale_2" in given or "x_global_scale" in given):
-        raise TypeError("x has a global scale but no x_scale; 16-bit activations take neither")
     if ("norm_weight" in given) != ("norm_eps" in given) or (given.get("norm_plus_one") and "norm_eps" not in given):
         raise TypeError("a norm needs both norm_weight and norm_eps")
 

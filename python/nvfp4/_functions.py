@@ -87,6 +87,8 @@ def linear(
     *,
     weight_scale_2: Scale | Sequence[Scale] | None = None,
     weight_global_scale: Scale | Sequence[Scale] | None = None,
+    x_scale_2: Scale | None = None,
+    x_global_scale: Scale | None = None,
     bias: Tensor | None = None,
     segments: Sequence[int] = (),
     residual: Tensor | None = None,
@@ -102,11 +104,12 @@ def linear(
     Give exactly one global scale: ModelOpt's `weight_scale_2` or compressed-tensors' `weight_global_scale`.
     `segments` are widths that sum to N, as in a fused QKV. Each has its own global scale.
     `residual` is added before the one rounding, and may be `out` itself. With `norm_weight` and `norm_eps`, x first
-    goes through RMSNorm, whose weight is 1 + `norm_weight` if `norm_plus_one`.
+    goes through RMSNorm, whose weight is 1 + `norm_weight` if `norm_plus_one`. With compute="fp4", give the
+    checkpoint's `input_scale` as `x_scale_2`, or its `input_global_scale` as `x_global_scale`.
     """
     return _product((
-        "linear", x, weight, weight_scale, weight_scale_2, weight_global_scale, bias, segments, residual, norm_weight,
-        norm_eps, norm_plus_one, compute, constant_weights, out,
+        "linear", x, weight, weight_scale, weight_scale_2, weight_global_scale, x_scale_2, x_global_scale, bias,
+        segments, residual, norm_weight, norm_eps, norm_plus_one, compute, constant_weights, out,
     ))  # fmt: skip
 
 
@@ -247,6 +250,10 @@ def moe(
     up_global_scale: Scale | None = None,
     down_scale_2: Scale | None = None,
     down_global_scale: Scale | None = None,
+    x_scale_2: Scale | None = None,
+    x_global_scale: Scale | None = None,
+    down_x_scale_2: Scale | None = None,
+    down_x_global_scale: Scale | None = None,
     gate_bias: Tensor | None = None,
     up_bias: Tensor | None = None,
     down_bias: Tensor | None = None,
@@ -271,13 +278,15 @@ def moe(
     with one for each expert. With no gate, an expert is down(activation(up x)). An id out of range adds nothing.
 
     Biases are [E, I] and [E, H]. `interleaved` is as for `dual`. With `route_on_input` the route weights multiply x,
-    not the result. With `expert_map`, e is expert_map[ids[..., j]].
+    not the result. With `expert_map`, e is expert_map[ids[..., j]]. With compute="fp4", x's global scales are the
+    input scales of gate and up, and down_x's are those of down.
     """
     return _product((
         "moe", x, ids, route_weights, gate, gate_scale, up, up_scale, down, down_scale, gate_scale_2, gate_global_scale,
-        up_scale_2, up_global_scale, down_scale_2, down_global_scale, gate_bias, up_bias, down_bias, activation,
-        clamp_limit or None, stated_alpha(alpha, activation), interleaved, route_on_input, expert_map, out_dtype,
-        residual, norm_weight, norm_eps, norm_plus_one, compute, constant_weights, out,
+        up_scale_2, up_global_scale, down_scale_2, down_global_scale, x_scale_2, x_global_scale, down_x_scale_2,
+        down_x_global_scale, gate_bias, up_bias, down_bias, activation, clamp_limit or None,
+        stated_alpha(alpha, activation), interleaved, route_on_input, expert_map, out_dtype, residual, norm_weight,
+        norm_eps, norm_plus_one, compute, constant_weights, out,
     ))  # fmt: skip
 
 

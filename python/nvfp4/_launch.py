@@ -24,6 +24,7 @@ _KEYWORDS = {
     "input": ("x",),
     "input_scales": ("x_scale",),
     "input_global_scale": ("x_scale_2", "x_global_scale"),
+    "down_input_global_scale": ("down_x_scale_2", "down_x_global_scale"),
     "output": ("out",),
     "output_scales": ("out_scale",),
     "output_global_scale": ("weight_scale_2", "weight_global_scale"),

@@ -20,6 +20,10 @@ TILE_ROWS, TILE_COLUMNS = 128, 4
 TILE_SHAPE = (32, 4, 4)
 
 
+def global_scale_keyword(operand: str, divides: bool) -> str:
+    return f"{operand}_global_scale" if divides else f"{operand}_scale_2"
+
+
 class Factor(NamedTuple):
     """A global scale: the tensor if there is one, else the number."""
 
@@ -28,7 +32,7 @@ class Factor(NamedTuple):
     divides: bool
 
     def keyword(self, operand: str) -> str:
-        return f"{operand}_global_scale" if self.divides else f"{operand}_scale_2"
+        return global_scale_keyword(operand, self.divides)
 
 
 class Layout(NamedTuple):
@@ -175,9 +179,9 @@ def require_global_scale(name: str, tensor: Tensor, count: int) -> None:
         )
 
 
-def require_one_global_scale(name: str, scale_2: object, global_scale: object) -> None:
+def require_one_global_scale(name: str, scale_2: object, global_scale: object, reason: str = "") -> None:
     if (scale_2 is None) == (global_scale is None):
         raise TypeError(
-            f"give exactly one of {name}_scale_2, which multiplies (ModelOpt),"
+            f"{reason}give exactly one of {name}_scale_2, which multiplies (ModelOpt),"
             f" and {name}_global_scale, which divides (compressed-tensors)"
         )

@@ -25,6 +25,7 @@ from ._operands import (
     require_dense_rows,
     require_dtype,
     require_fp4,
+    require_one_global_scale,
     require_shape,
 )
 from ._runtime import Compute, Settings
@@ -289,6 +290,19 @@ def _global_scale(call: Call, _max_tokens: int) -> Problem:
     return Problem(text, (call.x.numel() // BLOCK,))
 
 
+def _require_input_scales(call: Call) -> None:
+    """A 16-bit x has a global scale exactly if the call quantises it."""
+    given = {_call.keyword(name): value for name, value in call.operands.items()}
+    if "x_scale" in given or call.operation in ("quantize", "global_scale"):
+        return
+    for name in ("x", "down_x") if call.operation == "moe" else ("x",):
+        scales = given.get(f"{name}_scale_2"), given.get(f"{name}_global_scale")
+        if call.options.compute == "fp4" and call.operation != "gemv":
+            require_one_global_scale(name, *scales, reason="compute='fp4' quantises under the checkpoint's input scale; ")
+        elif any(scale is not None for scale in scales):
+            raise TypeError(f"{name} has a global scale but no x_scale; a 16-bit one takes it only with compute='fp4'")
+
+
 def describe(call: Call, settings: Settings) -> Problem:
     """Its text is empty if there is nothing to plan."""
     for name, (shape, dtype) in _call.outputs(call).items():
@@ -298,6 +312,7 @@ def describe(call: Call, settings: Settings) -> Problem:
     require_choice("compute", compute, get_args(Compute))
     constant_weights = call.options.constant_weights or settings.constant_weights
     call = call._replace(options=call.options._replace(compute=compute, constant_weights=constant_weights))
+    _require_input_scales(call)
     by_operation = {
         "gemv": _gemv,
         "grouped": _grouped,

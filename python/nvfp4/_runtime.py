@@ -20,7 +20,7 @@ import _nvfp4
 from . import _abi, _cuda
 from ._operands import require_choice
 
-Compute = Literal["exact", "fp8"]
+Compute = Literal["exact", "fp8", "fp4"]
 
 _LOG_LEVELS = {1: logging.WARNING, 2: logging.INFO}
 _COUNTER_SLAB = 2 << 20  # the least that the driver maps
@@ -250,7 +250,8 @@ def configure(
         so give the value that `nvfp4-tune --model` had.
     constant_weights: promises, for every product, that no unfinished work on the stream writes its weights or block
         scales. It may then start on them early. Each product also takes this keyword.
-    compute: "fp8" lets products of many tokens round both operands to FP8. All but `gemv` also take this keyword.
+    compute: "fp8" lets products of many tokens round both operands to FP8. "fp4" quantises x under the
+        global scale that the call gives it. All but `gemv` also take this keyword.
     """
     global _settings, launches
     require_choice("effort", effort, _abi.EFFORTS)
@@ -274,6 +275,10 @@ def configure(
         )
         _contexts.clear()
         launches = {}
+
+
+def settings() -> Settings:
+    return _settings
 
 
 def counters() -> Counters:

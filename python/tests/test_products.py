@@ -61,6 +61,34 @@ def test_gemm_with_fp4_on_both_sides(device, batches, swizzled):
     assert_close(got, x.exact @ weight.exact.mT * 0.75, FP16)
 
 
+def rounded(x, scale_2):
+    return decode(*nvfp4.quantize(x.cpu(), weight_scale_2=scale_2)).to(x.device) * scale_2
+
+
+def test_fp4_arithmetic_quantises_x_as_quantize_does(device):
+    x, weight = half(device, 2, 5, K).requires_grad_(), fp4(device, N, K)
+    for scale in ({"x_scale_2": 2**-7}, {"x_global_scale": torch.tensor(128.0, device=device)}):
+        got = nvfp4.linear(x, *weight, weight_scale_2=0.5, compute="fp4", **scale)
+        assert_close(got.detach(), rounded(x.detach(), 2**-7) @ weight.exact.T / 2, BF16)
+    assert_close(torch.autograd.grad(got.sum(), x)[0], weight.exact.sum(0).expand(2, 5, K) / 2, BF16, roundings=1)
+    got = nvfp4.grouped(
+        list(x.detach()), [weight.values] * 2, [weight.scales] * 2, weight_scale_2=1, x_scale_2=[0.3, 0.7], compute="fp4"
+    )
+    for one, given, scale in zip(got, x.detach(), (0.3, 0.7), strict=True):
+        assert_close(one, rounded(given, scale) @ weight.exact.T, BF16)
+
+
+def test_fp4_arithmetic_takes_each_experts_own_input_scales(device):
+    x, up, down = half(device, 3, K), fp4(device, 3, 32, K), fp4(device, 3, K, 32)
+    scales = torch.tensor([[0.011, 0.3, 0.05], [0.7, 0.09, 0.2]], device=device)
+    ids, route_weights = torch.tensor([[2], [0], [1]], device=device), torch.ones(3, 1, device=device)
+    options = {"x_scale_2": scales[0], "down_x_scale_2": scales[1], "activation": "none", "compute": "fp4"}
+    got = nvfp4.moe(x, ids, route_weights, None, None, *up, *down, up_scale_2=1, down_scale_2=1, **options)
+    for token, (expert,) in enumerate(ids.tolist()):
+        inner = rounded(x[token], scales[0, expert].item()) @ up.exact[expert].T
+        assert_close(got[token], rounded(inner.float(), scales[1, expert].item()) @ down.exact[expert].T, BF16, 1)
+
+
 def test_each_segment_has_its_own_global_scale(device):
     x, weight = half(device, 2, K), fp4(device, 80, K)
     factors = torch.tensor([1.0, 2.0, 4.0], device=device)

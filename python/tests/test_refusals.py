@@ -83,7 +83,7 @@ def test_operands_that_disagree_are_refused(device):
     biases = {"gate_bias": half(device, 3, N), "up_bias": half(device, 3, N)}
 
     cases = {
-        "16-bit activations take neither": lambda: nvfp4.gemm(x, *weight, **one, x_scale_2=2),
+        "a 16-bit one takes it only with compute='fp4'": lambda: nvfp4.gemm(x, *weight, **one, x_scale_2=2),
         "without x_scale": lambda: nvfp4.gemm(weight.values, *weight, **one),
         "one of x_scale_2": lambda: nvfp4.gemm(weight.values, *weight, **one, x_scale=weight.scales),
         "for stacked weights": lambda: nvfp4.gemm(x, *stack, **one),

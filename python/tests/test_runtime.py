@@ -241,6 +241,22 @@ def test_fp8_arithmetic_is_chosen_by_a_call_or_by_the_settings(device, cache_dir
         product(compute="int8")
 
 
+def test_fp4_arithmetic_needs_an_input_scale_and_no_other_takes_one(device):
+    x, weight, stack = half(device, 3, K), fp4(device, N, K), fp4(device, 2, K, K)
+    layer = functools.partial(
+        nvfp4.moe, x, torch.zeros(3, 1, dtype=torch.int32, device=device), torch.ones(3, 1, device=device), None, None
+    )
+    with pytest.raises(TypeError, match="checkpoint's input scale; give exactly one of x_scale_2"):
+        nvfp4.linear(x, *weight, weight_scale_2=1, compute="fp4")
+    with pytest.raises(TypeError, match="give exactly one of down_x_scale_2"):
+        layer(*stack, *stack, up_scale_2=1, down_scale_2=1, x_scale_2=1, compute="fp4")
+    with pytest.raises(TypeError, match="only with compute='fp4'"):
+        nvfp4.linear(x, *weight, weight_scale_2=1, x_global_scale=2)
+    for scale in (0, float("inf")):
+        with pytest.raises(ValueError, match="input_global_scale"):
+            nvfp4.linear(x, *weight, weight_scale_2=1, x_scale_2=scale, compute="fp4")
+
+
 def test_the_support_query_says_why_not(device):
     x, weight = half(device, 3, K), fp4(device, N, K)
     tall = [tensor[:1].expand(2**24 + 1, -1).to("meta").contiguous() for tensor in weight]

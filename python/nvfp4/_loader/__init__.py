@@ -13,7 +13,6 @@ from .._modules import Quantized
 from .._operands import HALF_TYPES, require_choice, require_dtype
 from .._runtime import Compute
 from . import files
-from .layers import Experts, Linear
 from .stored import Nvfp4, Stored, gather
 from .vocabulary import WORDS
 
@@ -119,7 +118,7 @@ def from_pretrained(
     dtype: of the activations. By default fp16 if the config says so, else bf16, as `nvfp4-tune --model` assumes.
     auto_class: an Auto class or a model's class. By default the one that the config names.
     quantize: makes NVFP4 of a 16-bit checkpoint as it loads, except for the modules that match a pattern in `keep`.
-    compute: as in `configure`, for this model's products alone.
+    compute: as in `configure`, for this model's products alone. "fp4" uses the checkpoint's input scales.
     options: as for transformers' from_pretrained, such as `revision`, `device_map` and config overrides.
     """
     import transformers
@@ -161,10 +160,8 @@ def from_pretrained(
     # The hub's kernels would replace modules that expect 16-bit weights.
     options = {"use_kernels": False, "dtype": dtype} | own | options
     with torch.device("cpu"):
-        model, info = build_model(model_class, config, Request(plan, torch.device(device)), description, options)
-    for module in model.modules():
-        if isinstance(module, Linear | Experts):
-            module.compute = compute
+        request = Request(plan, torch.device(device))
+        model, info = build_model(model_class, config, request, description, compute, options)
     if model.can_generate() and not own.get("generation_config") and (path := source.find("generation_config.json")):
         model.generation_config = type(model.generation_config).from_pretrained(path.parent)
     if adapter := source.find("adapter_config.json"):

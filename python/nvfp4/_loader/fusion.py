@@ -16,9 +16,8 @@ from torch import Tensor, nn
 from .._abi import CacheMissError
 from .._activations import recognise
 from .._functions import dual
-from .._runtime import Compute
 from . import source_code
-from .layers import Experts, Linear, Operand, product
+from .layers import Arithmetic, Experts, Linear, Operand, product
 
 _MLP_NAMES = ("gate_proj", "up_proj", "down_proj"), ("w1", "w3", "w2"), ("wi_0", "wi_1", "wo")
 
@@ -100,7 +99,7 @@ class _Joint:
         )
 
     def result(
-        self, place: int, x: Tensor, operand: Operand, bias: Tensor | None, compute: Compute | None
+        self, place: int, x: Tensor, operand: Operand, bias: Tensor | None, arithmetic: Arithmetic
     ) -> Tensor | None:
         """The first layer to be called computes for all. None means that the layer must compute for itself."""
         if not self.is_open or not self.serves(place, operand, bias):
@@ -108,10 +107,11 @@ class _Joint:
         pending = self.pending
         if pending is None:
             try:
-                outputs = product(x, self.operand, self.bias, self.widths, compute).split_with_sizes(self.widths, -1)
+                joined = product(x, self.operand, self.bias, self.widths, arithmetic)
             except CacheMissError:
                 self.is_open = self.is_usable = False
                 return None
+            outputs = joined.split_with_sizes(self.widths, -1)
             # Models view the results, and autograd lets nothing change one of several views.
             if x.numel() != x.shape[-1] or x.requires_grad:
                 outputs = tuple(one.clone(memory_format=torch.contiguous_format) for one in outputs)
@@ -167,6 +167,7 @@ class _DualMlp(_Extension):
             return super().forward(*args, **kwargs)
         gate_values, gate_scales, gate_scale_2, gate_global_scale = gate.operand()
         up_values, up_scales, up_scale_2, up_global_scale = up.operand()
+        compute, x_scale_2, x_global_scale = up.arithmetic
         try:
             inner = dual(
                 args[0].contiguous(),
@@ -180,7 +181,9 @@ class _DualMlp(_Extension):
                 up_global_scale=up_global_scale,
                 gate_bias=gate._parameters["bias"],
                 up_bias=up._parameters["bias"],
-                compute=up.compute,
+                x_scale_2=x_scale_2,
+                x_global_scale=x_global_scale,
+                compute=compute,
                 constant_weights=True,
                 **epilogue,
             )
@@ -236,7 +239,8 @@ def _mlp_activation(module: nn.Module, names: tuple[str, str, str]) -> dict[str,
 def _are_alike(layers: list[Any]) -> bool:
     if not all(isinstance(layer, Linear) and not layer.segments for layer in layers):
         return False
-    return len({(one.in_features, one.operand()[0].device, one.operand()[2] is None) for one in layers}) == 1
+    kinds = {(one.in_features, one.operand()[0].device, one.operand()[2] is None, one.arithmetic) for one in layers}
+    return len(kinds) == 1
 
 
 def prepare(model: nn.Module, new: Mapping[str, nn.Module]) -> list[Callable[[], None]]:

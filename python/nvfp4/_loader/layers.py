@@ -1,7 +1,7 @@
 """The layers that stand in for a model's own."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -15,16 +15,25 @@ from .._runtime import Compute
 Operand = tuple[Tensor, Tensor, Tensor | None, Tensor | None]  # values, scales, scale_2 and global_scale
 
 
+class Arithmetic(NamedTuple):
+    compute: Compute | None = None
+    x_scale_2: float | None = None
+    x_global_scale: float | None = None
+
+
 def product(
-    x: Tensor, operand: Operand, bias: Tensor | None, segments: tuple[int, ...], compute: Compute | None
+    x: Tensor, operand: Operand, bias: Tensor | None, segments: tuple[int, ...], arithmetic: Arithmetic
 ) -> Tensor:
     values, scales, scale_2, global_scale = operand
+    compute, x_scale_2, x_global_scale = arithmetic
     return linear(
         x.contiguous(),
         values,
         scales,
         weight_scale_2=scale_2,
         weight_global_scale=global_scale,
+        x_scale_2=x_scale_2,
+        x_global_scale=x_global_scale,
         bias=bias,
         segments=segments,
         compute=compute,
@@ -36,7 +45,7 @@ class Linear(_modules.Linear, nn.Linear):  # type: ignore[misc]
     """An nn.Linear too, so that PEFT adapts it."""
 
     values_name = "weight"
-    compute: Compute | None = None
+    arithmetic = Arithmetic()
     _is_hf_initialized = True
 
     def __init__(self, operand: Operand, bias: Any, segments: tuple[int, ...], compute_dtype: torch.dtype) -> None:
@@ -58,8 +67,8 @@ class Linear(_modules.Linear, nn.Linear):  # type: ignore[misc]
 
     def forward(self, x: Tensor) -> Tensor:
         operand, bias = self.operand(), self._parameters["bias"]
-        shared: Tensor | None = self.joint and self.joint.result(self.place, x, operand, bias, self.compute)
-        return product(x, operand, bias, self.segments, self.compute) if shared is None else shared
+        shared: Tensor | None = self.joint and self.joint.result(self.place, x, operand, bias, self.arithmetic)
+        return product(x, operand, bias, self.segments, self.arithmetic) if shared is None else shared
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Any:
         self.compute_dtype = fn(torch.empty(0, dtype=self.compute_dtype)).dtype

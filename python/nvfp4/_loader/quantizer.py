@@ -14,7 +14,8 @@ from transformers.quantizers import HfQuantizer
 from transformers.quantizers.auto import register_quantization_config, register_quantizer
 from transformers.utils.quantization_config import QuantizationConfigMixin
 
-from . import fusion
+from .._runtime import Compute
+from . import arithmetic, fusion
 from .files import Description
 from .placement import fp32_patterns, is_kept_in_fp32
 from .plan import Plan
@@ -110,7 +111,12 @@ def _install(
 
 
 def build_model(
-    model_class: Any, config: Any, request: Request, description: Description, options: dict[str, Any]
+    model_class: Any,
+    config: Any,
+    request: Request,
+    description: Description,
+    compute: Compute | None,
+    options: dict[str, Any],
 ) -> tuple[Any, dict[str, Any]]:
     model, info = model_class.from_pretrained(
         None,
@@ -135,6 +141,7 @@ def build_model(
             from accelerate.hooks import add_hook_to_module
 
             add_hook_to_module(layers[name], hook)
+    arithmetic.assign(layers, plan, compute)
     _install(model, plan, layers, fusion.prepare(model, layers), description)
     return model, info
 
@@ -165,6 +172,7 @@ def fill_model(model: nn.Module, plan: Plan, description: Description, device: t
             if f"{name}.{leaf}" in values
         }
         layers[name] = placement.build(biases, device, plan.dtype)
+    arithmetic.assign(layers, plan, None)
     changes = fusion.prepare(model, layers)
 
     _untie(model, plan)

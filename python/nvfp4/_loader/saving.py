@@ -90,7 +90,8 @@ class Layout:
             module = model.get_submodule(name)
             if not isinstance(module, Linear | Experts):
                 raise ValueError(f"{name} is no longer an NVFP4 layer; save an adapter with its own save_pretrained")
-            held = {leaf: tensors.pop(f"{name}.{leaf}").cpu() for leaf, _ in module.named_buffers()}
+            buffers = [leaf for leaf, _ in module.named_buffers() if f"{name}.{leaf}" in tensors]
+            held = {leaf: tensors.pop(f"{name}.{leaf}").cpu() for leaf in buffers}
             held.setdefault("weight", held.get("weight_packed", torch.empty(0)))
             for role, slots in placement.slots.items():
                 holder = placement.holder(role)

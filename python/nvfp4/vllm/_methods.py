@@ -9,10 +9,11 @@ import torch
 from torch import Tensor, nn
 from vllm.model_executor.utils import move_parameter, set_weight_attrs
 
+from .. import _input_scales
 from .._abi import Error
 from .._functions import dual, linear, moe
 from .._planning import plan
-from . import _epilogues, _gated, _ledger, compute
+from . import _epilogues, _gated, _ledger, compute, logger
 
 _How = Callable[..., Any]  # `_now` or `plan`
 
@@ -28,14 +29,28 @@ def _one_token(width: int, dtype: torch.dtype) -> Tensor:
 class _Spelling(NamedTuple):
     values: str
     global_scale: str  # also how the keywords of nvfp4's functions end
+    input_scale: str
 
     @property
     def divides(self) -> bool:
         return self == _COMPRESSED_TENSORS
 
 
-_MODELOPT = _Spelling("weight", "scale_2")
-_COMPRESSED_TENSORS = _Spelling("weight_packed", "global_scale")
+_MODELOPT = _Spelling("weight", "scale_2", "input_scale")
+_COMPRESSED_TENSORS = _Spelling("weight_packed", "global_scale", "input_global_scale")
+
+
+@functools.cache
+def _warn_of_exact_layers() -> None:
+    logger.warning("nvfp4 keeps exact arithmetic in the layers that have no usable input scale")
+
+
+def _keep(layer: Any, name: str, tensor: Tensor) -> None:
+    """At an address that a reload leaves as it is."""
+    if hasattr(layer, name):
+        getattr(layer, name).copy_(tensor)
+    else:
+        layer.register_buffer(name, tensor, persistent=False)
 
 
 class Nvfp4:
@@ -57,6 +72,7 @@ class Method(abc.ABC):
     _settings: dict[str, Any]  # keywords of every product
     _spelling: _Spelling
     _operation: str | None = None
+    _input_scales: tuple[str, ...] = ()  # their keywords
 
     @classmethod
     def objection_to_config(cls, layer: Any) -> str | None:
@@ -81,11 +97,35 @@ class Method(abc.ABC):
         return scales
 
     def create_weights(self, layer: Any, *arguments: Any, **keywords: Any) -> None:
+        if self._settings["compute"] == "fp4":
+            self.use_global_sf = False  # input scales for this rank's experts alone
         super().create_weights(layer, *arguments, **keywords)  # type: ignore[misc]
         vars(self).pop("supports_pre_processed_weights", None)
         self._spelling = _COMPRESSED_TENSORS if hasattr(layer, f"{self.PREFIXES[0]}weight_packed") else _MODELOPT
         for prefix in self.PREFIXES:
             self._global_scales(layer, prefix).data.fill_(torch.nan)
+            if self._settings["compute"] == "fp4" and hasattr(layer, prefix + self._spelling.input_scale):
+                getattr(layer, prefix + self._spelling.input_scale).data.zero_()
+
+    def _take_input_scales(self, layer: Any) -> None:
+        found = {}
+        for prefix, operand in zip(self.PREFIXES, ("x", "down_x"), strict=False):
+            scales = getattr(layer, prefix + self._spelling.input_scale, torch.zeros(1)).data
+            rows = scales.reshape(len(scales) if prefix else 1, -1)
+            if (widest := _input_scales.widest(rows, self._spelling.divides)) is not None:
+                found[f"{operand}_{self._spelling.global_scale}"] = widest
+        if len(found) == len(self.PREFIXES):
+            for keyword, scales in found.items():
+                _keep(layer, f"nvfp4_{keyword}", scales)
+            self._input_scales = tuple(found)
+        elif self._operation is None:
+            _warn_of_exact_layers()
+            self._settings["compute"] = "exact"
+        else:
+            raise ValueError("the new weights have no usable input scale")
+
+    def _common(self, layer: Any) -> dict[str, Any]:
+        return self._settings | {keyword: getattr(layer, f"nvfp4_{keyword}") for keyword in self._input_scales}
 
     def _check_scales(self, layer: Any, prefix: str, has_shards: bool) -> None:
         """Also fills in the global scales that a checkpoint may rightly leave open."""
@@ -107,6 +147,8 @@ class Method(abc.ABC):
         try:
             for prefix in self.PREFIXES:
                 self._check_scales(layer, prefix, has_shards=prefix != "w2_")
+            if self._settings["compute"] == "fp4":
+                self._take_input_scales(layer)
             self._operation = self._prepare(layer)
         except (TypeError, ValueError, Error) as error:
             if is_reloading:
@@ -137,13 +179,13 @@ class Dense(Method):
         ending = self._spelling.global_scale
         if self._epilogue is None:
             segments = tuple(layer.logical_widths) if len(layer.logical_widths) > 1 else ()
-            keywords: dict[str, Any] = {f"weight_{ending}": scales, **self._settings}
+            keywords: dict[str, Any] = {f"weight_{ending}": scales, **self._common(layer)}
             return how(linear, x, values, layer.weight_scale, bias=bias, segments=segments, **keywords)
         (gate, up), (gate_scale, up_scale), factors = values.chunk(2), layer.weight_scale.chunk(2), scales.chunk(2)
         keywords = {f"gate_{ending}": factors[0], f"up_{ending}": factors[1]}
         if bias is not None:
             keywords["gate_bias"], keywords["up_bias"] = bias.chunk(2)
-        return how(dual, x, gate, gate_scale, up, up_scale, **keywords, **self._epilogue, **self._settings)
+        return how(dual, x, gate, gate_scale, up, up_scale, **keywords, **self._epilogue, **self._common(layer))
 
     def _prepare(self, layer: Any) -> str:
         if self._operation is not None:
@@ -203,15 +245,11 @@ class Experts(Method):
         return lambda index: values[index[0]]
 
     def _by_shard(self, layer: Any, name: str, tensor: Tensor) -> None:
-        """Keeps [experts, shards, ...] with its shards apart, at an address that a reload leaves as it is."""
-        apart = tensor.transpose(0, 1).contiguous()
-        if hasattr(layer, name):
-            getattr(layer, name).copy_(apart)
-        else:
-            layer.register_buffer(name, apart, persistent=False)
+        """Keeps [experts, shards, ...] with its shards apart."""
+        _keep(layer, name, tensor.transpose(0, 1).contiguous())
 
     def _product(self, how: _How, layer: Any, x: Tensor, ids: Tensor, route_weights: Tensor) -> Any:
-        values, ending = self._spelling
+        values, ending, _ = self._spelling
         up, up_scale, factors = (
             getattr(layer, f"w13_{values}"),
             layer.w13_weight_scale,
@@ -234,7 +272,7 @@ class Experts(Method):
             route_on_input=layer.apply_router_weight_on_input,
             expert_map=layer.expert_map,
             **keywords,
-            **self._settings,
+            **self._common(layer),
         )
 
     def _prepare(self, layer: Any) -> str:

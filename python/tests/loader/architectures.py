@@ -28,6 +28,7 @@ from safetensors.torch import load_file
 
 import nvfp4
 from nvfp4._loader.layers import Experts
+from nvfp4._modules import Quantized
 
 AUTO_CLASSES = ("CausalLM", "ImageTextToText", "Seq2SeqLM", "SpeechSeq2Seq", "MultimodalLM")
 DTYPE = torch.float16
@@ -179,7 +180,7 @@ def check_saving(model, checkpoint):
 
 def count_layers(model):
     layers = [one for one in model.modules() if isinstance(one, torch.nn.Linear | Experts)]
-    counts = collections.Counter(type(one).__name__ if hasattr(one, "compute") else "wide" for one in layers)
+    counts = collections.Counter(type(one).__name__ if isinstance(one, Quantized) else "wide" for one in layers)
     counts["wide stacks"] = sum(one.dim() == 3 and "expert" in name for name, one in model.named_parameters())
     counts["fused"] = sum(hasattr(module, "nvfp4_fusion") for module in model.modules())
     return ", ".join(f"{count} {kind}" for kind, count in counts.items() if count)

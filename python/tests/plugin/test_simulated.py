@@ -403,6 +403,31 @@ def test_fp8_arithmetic_is_a_variable_and_part_of_the_key(checkpoint, worker, ca
     assert envs.compile_factors()["NVFP4_COMPUTE"] == "fp8"
 
 
+@pytest.mark.parametrize("producer", ["modelopt", "compressed-tensors"])
+def test_fp4_arithmetic_uses_the_checkpoints_input_scales(checkpoint, worker, caplog, monkeypatch, producer):
+    monkeypatch.setenv("NVFP4_COMPUTE", "fp4")
+    config = worker(checkpoint(producer=producer))
+    with caplog.at_level(logging.DEBUG, "nvfp4"):
+        model = pretend.load(config)
+    assert {"compute=fp4" in problem for problem in pretend.problems(caplog.records)} == {True}
+    layer = model.model.layers[0].self_attn.o_proj
+    x = half("cpu", 3, layer.input_size)
+    scale = {"weight_scale_2": 0.01} if producer == "modelopt" else {"weight_global_scale": 100}
+    rounded = nvfp4.dequantize(*nvfp4.quantize(x, **scale), **scale)
+    weight = load_file(checkpoint(producer=producer) / "twin/model.safetensors")["model.layers.0.self_attn.o_proj.weight"]
+    assert_close(layer(x)[0], rounded.double() @ weight.double().T, torch.bfloat16)
+    exact = tiny.logits(checkpoint(producer=producer) / "twin", IDS, torch.float32)
+    assert 0.02 < (pretend.logits(model, config, IDS).float() - exact).norm() / exact.norm() < 0.4
+
+
+def test_fp4_arithmetic_leaves_weight_only_layers_exact(checkpoint, worker, log, monkeypatch):
+    monkeypatch.setenv("NVFP4_COMPUTE", "fp4")
+    folder = checkpoint(producer="modelopt-weight-only")
+    config = worker(folder)
+    assert_as_good_as_the_twin(pretend.logits(pretend.load(config), config, IDS), folder)
+    assert "keeps exact arithmetic" in log.text
+
+
 def edited(folder, copy, changes):
     shutil.copytree(folder, copy)
     tensors = load_file(copy / "model.safetensors")
