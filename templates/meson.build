@@ -1,10 +1,12 @@
 # Every file here must be listed, to be built into the library.
 template_files = files(
+  'blackwell/boxes.ptx',
   'blackwell/cvt.ptx',
   'blackwell/dot_cvt.ptx',
   'blackwell/mma_cvt.ptx',
   'blackwell/mma_fp4.ptx',
   'blackwell/tcgen05.ptx',
+  'blackwell/tcgen05_arrange.ptx',
   'blackwell/tcgen05_fetch.ptx',
   'blackwell/tcgen05_load.ptx',
   'blackwell/tcgen05_multiply.ptx',

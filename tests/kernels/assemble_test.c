@@ -261,6 +261,10 @@ static const char *const demanding[] = {
     "moe:tokens=256,hidden=2688,inter=464,experts=16,topk=8,input=fp16",
     "experts:m=2048,n=2050,k=2720,experts=32,activation=gelu,gated=1,bias=1,interleaved=1,weight_scales=swizzled",
     "moe:tokens=256,hidden=2688,inter=464,experts=16,global_experts=32,topk=8,input=fp16,bias=1,route_weights=input",
+    "gemm:m=4096,n=4096,k=4128,input=bf16,compute=fp4,residual=1,weight_scales=swizzled",
+    "dual:m=512,n=4112,k=2720,input=bf16,compute=fp4,output=fp4,bias=1",
+    "moe:tokens=1024,hidden=2688,inter=480,experts=16,topk=8,compute=fp4,bias=1,route_weights=input",
+    "moe:tokens=256,hidden=2688,inter=464,experts=16,topk=8,bias=1",
 };
 
 /* All of them takes several minutes, so without NVFP4_TEST_WIDE it is a sample. */

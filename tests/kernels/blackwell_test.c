@@ -51,8 +51,13 @@ Test(blackwell, every_variant)
     } cases[] = {
         {"gemv-cvt", "gemv:m=37,k=8224,l=2" SWIZZLED, 0},
         {"mma-cvt", "gemm:m=33,n=130,k=2576,input=fp16", 0},
-        {"mma-fp4", "gemm:m=65,n=260,k=1296", 12},
-        {"tcgen05", "gemm:m=65,n=520,k=1824" SWIZZLED, 10},
+        {"mma-cvt", "dual:m=9,n=40,k=528,input=bf16", 0},
+        {"mma-fp4", "gemm:m=65,n=260,k=1296", 12}, /* which TMA cannot read */
+        {"mma-fp4", "gemm:m=65,n=260,k=1568", 12},
+        {"mma-fp4", "dual:m=23,n=70,k=288", 12},
+        {"tcgen05", "gemm:m=65,n=520,k=2336" SWIZZLED, 10},
+        {"tcgen05", "dual:m=390,n=70,k=288" SWIZZLED, 10},
+        {"tcgen05", "gemm:m=260,n=20,k=544", 10},
     };
     nv4_batch batch = {0};
     const nv4_family *family;
@@ -60,16 +65,17 @@ Test(blackwell, every_variant)
     for (int index = 0; (family = nv4_family_at(index)); index++) {
         if (!family->unproven)
             continue;
-        int i = 0, before = batch.count;
-        while (i < NV4_COUNT(cases) && strcmp(family->name, cases[i].family) != 0)
-            i++;
-        cr_assert_lt(i, NV4_COUNT(cases), "family %s needs a case here", family->name);
-        listed++;
-        const nv4_setting *setting = setting_for(cases[i].generation);
-        if (setting) {
-            add_every_variant(&batch, setting, family, cases[i].problem);
-            cr_expect_gt(batch.count, before, "%s has no variant on %s", family->name, setting->target.name);
+        int earlier = listed;
+        for (int i = 0; i < NV4_COUNT(cases); i++) {
+            const nv4_setting *setting = setting_for(cases[i].generation);
+            int before = batch.count, is_its = strcmp(family->name, cases[i].family) == 0;
+            listed += is_its;
+            if (is_its && setting) {
+                add_every_variant(&batch, setting, family, cases[i].problem);
+                cr_expect_gt(batch.count, before, "%s has no variant on %s", family->name, setting->target.name);
+            }
         }
+        cr_assert_gt(listed, earlier, "family %s needs a case here", family->name);
     }
     cr_assert_eq(listed, NV4_COUNT(cases), "a case names no native family");
     run_or_skip(&batch, "every Blackwell variant");
@@ -81,7 +87,7 @@ Test(blackwell, many_tiles_for_each_block)
     char list[512] = "grouped:n=40,k=64,m=3";
     for (int group = 1; group < 64; group++)
         snprintf(list + strlen(list), sizeof list - strlen(list), "+%d", group % 5 * 9);
-    const char *const problems[] = {list, "dual:m=40,n=700,k=288,l=2" SWIZZLED, "experts:m=150,n=300,k=96,experts=9"};
+    const char *const problems[] = {list, "dual:m=40,n=700,k=288,l=2" SWIZZLED, "experts:m=150,n=300,k=96,experts=9" SWIZZLED};
     nv4_batch batch = {0};
     for (int at = 0; nv4_setting_at(at); at++) {
         const nv4_setting *setting = nv4_setting_at(at);
@@ -141,7 +147,7 @@ Test(blackwell, refusals_give_the_rule)
         {"sm_120a", NULL, gemm, "family=tcgen05", "needs sm_100a or sm_103a"},
         {"sm_120a", "sm_100a", gemm, "family=tcgen05", "needs sm_100a or sm_103a"},
         {"sm_100a", "sm_90a", gemm, "family=tcgen05", "needs sm_100a or sm_103a"},
-        {"sm_100a", NULL, "gemm:m=8,n=128,k=256,input=bf16", "family=mma-cvt", "only an fp16 input"},
+        {"sm_100a", NULL, gemm, "family=mma-cvt", "only a 16-bit input"},
         {"sm_120a", NULL, "gemm:m=8,n=128,k=256,input=fp16", "family=mma-fp4", "only an fp4 input"},
         {"sm_100a", NULL, "gemm:m=8,n=128,k=176", "family=tcgen05", "aligned to 16 bytes"},
         {"sm_100a", NULL, "grouped:m=8+8,n=128,k=256+176", "family=tcgen05", "aligned to 16 bytes"},

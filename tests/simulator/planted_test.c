@@ -98,4 +98,7 @@ PLANT_ON("sm_100a", wrong_stride_of_scale_atoms, FP4, TCGEN05, "0x00004008", "0x
 PLANT_ON("sm_100a", dropped_proxy_fence, FP4, TCGEN05, "fence.proxy.async", "//", "fence")
 PLANT_ON("sm_100a", dropped_tensor_fence, FP4, TCGEN05, "tcgen05.fence::after_thread_sync", "//", "fence")
 PLANT_ON("sm_100a", dropped_tensor_wait, FP4, TCGEN05, "tcgen05.wait::ld", "//", "wait")
-PLANT_ON("sm_100a", dropped_barrier_before_multiplying, FP4, TCGEN05, "bar.sync 2", "//", "shared")
+PLANT_ON("sm_100a", dropped_barrier_before_multiplying, FP4, TCGEN05, "], 32;", "], 1;", "")
+PLANT_ON("sm_100a", padding_of_bulk_scales, FP4 ",weight_scales=swizzled", TCGEN05, "shr.u32 kept0, unsigned0, kept0",
+         "mov.b32 kept0, unsigned0", WRONG_SUM)
+PLANT_ON("sm_120a", sums_left_twisted, FP4, "family=mma-fp4,tile=128", "swaps, twist, 0", "swaps, twist, twist", WRONG_SUM)

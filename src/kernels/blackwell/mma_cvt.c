@@ -1,4 +1,4 @@
-/* An fp16 input on mma.sync, with the weights decoded by Blackwell's conversion from e2m1. */
+/* A 16-bit input on mma.sync, with the weights decoded by Blackwell's conversion from e2m1. */
 #include "kernels/blackwell/native.h"
 #include "kernels/families.h"
 
@@ -20,7 +20,8 @@ static void reshape(const nv4_tiling *tiling, nv4_geometry *geometry)
 static const nv4_multiplier multiplier = {.kernel_name = "nvfp4_mma_cvt",
                                           .template_path = "blackwell/mma_cvt.ptx",
                                           .instruction = "mma_cvt",
-                                          .order = "adjacent"};
+                                          .order = "adjacent",
+ .bf16_shortfall = 2};
 
 static nv4_tiling tiling_of(const nvfp4_problem *problem, const int *knob)
 {
@@ -41,8 +42,8 @@ static nv4_tiling tiling_of(const nvfp4_problem *problem, const int *knob)
 static const char *takes(const nvfp4_problem *problem, const nv4_target *target)
 {
     const char *rule = nv4_takes_cvt(target);
-    if (!rule && (problem->steps->input.format->type != NVFP4_TYPE_FP16 || problem->steps->quantizes_input))
-        rule = "it takes only an fp16 input, which is what the conversion gives";
+    if (!rule && nv4_has_fp4_input(problem->steps))
+        rule = "it takes only a 16-bit input, and not compute=fp4";
     return rule ? rule : nv4_pipeline_takes(problem, target);
 }
 

@@ -6,7 +6,7 @@ enum { TILE, TOKENS, DEPTH, STAGES, SPLIT };
 
 static const nv4_knob knobs[] = {
     NV4_KNOB("tile", 64, 128, 256), NV4_KNOB("tokens", 16, 32, 64, 128),
-    NV4_KNOB("depth", 1, 2),        NV4_KNOB("stages", 2, 3, 4),
+    NV4_KNOB("depth", 1, 2),        NV4_KNOB("stages", 2, 3, 4, 5, 6),
     NV4_KNOB("split", 0, 1),
 };
 
@@ -17,16 +17,16 @@ static void reshape(const nv4_tiling *tiling, nv4_geometry *geometry)
         64 + tiling->row_blocks * (tiling->tokens / 2 + 12) + (tiling->depth - 1) * tiling->tokens / 2;
 }
 
-static const nv4_multiplier multiplier = {.kernel_name = "nvfp4_mma_fp4",
-                                          .template_path = "blackwell/mma_fp4.ptx",
-                                          .instruction = "mma_fp4",
-                                          .takes_fp4 = true};
+#define MMA_FP4 \
+    .kernel_name = "nvfp4_mma_fp4", .template_path = "blackwell/mma_fp4.ptx", .instruction = "mma_fp4", .takes_fp4 = true
+
+static const nv4_multiplier by_copies = {MMA_FP4};
+static const nv4_multiplier by_boxes = {MMA_FP4, .by_boxes = true, .describe = nv4_describe_maps, .encode = nv4_encode_maps};
 
 static nv4_tiling tiling_of(const nvfp4_problem *problem, const int *knob)
 {
-    (void)problem;
     return (nv4_tiling){
-        .multiplier = &multiplier,
+        .multiplier = nv4_takes_boxes(problem) ? &by_copies : &by_boxes,
         .tile = knob[TILE],
         .tokens = knob[TOKENS],
         .row_blocks = knob[TILE] >= 128 ? 2 : 1,

@@ -61,7 +61,10 @@ struct nv4_multiplier {
     const char *instruction; /* as the templates know it */
     const char *order;       /* of K, in product/fragments.ptx; NULL for the cheapest */
     bool takes_fp4;          /* as it is stored, so that no decode leaves the sums too small */
-    /* For a kernel that is not product.ptx: sets the values of its own templates, and its parameters' size. */
+    bool by_boxes;           /* product.ptx's producers bring NVFP4 values by TMA */
+    bool has_own_roles;      /* its kernel is not product.ptx */
+    int bf16_shortfall;      /* the further powers of two by which its bf16 weights are too small */
+    /* Sets the values of its own templates, and its parameters' size. */
     void (*describe)(const nv4_recipe *recipe, const nv4_phase *phase, nv4_kernel_spec *kernel);
     /* If TMA brings the input: adds the tensor maps to a run's parameters, which are otherwise complete. */
     nvfp4_status (*encode)(const nv4_recipe *recipe, const nv4_phase *phase, nv4_product_params *params,

@@ -1,5 +1,6 @@
 #include "kernels/product/tiling.h"
 
+#include "kernels/product/params.h"
 #include "problem/buckets.h"
 
 enum { MAX_CONSUMER_WARPS = 16, WARPGROUP_WARPS = 4, BLOCK_ROWS = 16, TOKEN_BLOCK = 8 };
@@ -160,7 +161,7 @@ static void lay_out_shared(const nv4_product *product, const nv4_tiling *tiling,
         (int)nv4_round_up((int64_t)geometry->tile_rows * slices * SCALE_SLICE_BYTES, BANK_CYCLE_BYTES);
     geometry->input_scales_at = geometry->scales_at + matrices * geometry->scale_tile_bytes;
     int end = geometry->input_scales_at + (product->fp4_input ? geometry->input_rows * slices * SCALE_SLICE_BYTES : 0);
-    geometry->stage_bytes = (int)nv4_round_up(end, tiling->wgmma ? TMA_SWIZZLE_PERIOD : BANK_CYCLE_BYTES);
+    geometry->stage_bytes = (int)nv4_round_up(end, tiling->multiplier->encode ? TMA_SWIZZLE_PERIOD : BANK_CYCLE_BYTES);
 
     /* A cluster's block has one tile, so its sums can take the place of the stages. */
     int ring_bytes = tiling->stages * geometry->stage_bytes;

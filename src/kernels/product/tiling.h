@@ -34,6 +34,7 @@ typedef struct nv4_tiling {
     /* For the families in kernels/blackwell. */
     bool fixed_depth; /* no knob sets it, so a stage may be far longer than K */
     bool fixed_width; /* it has one main loop */
+    bool bulk_scales, bulk_input_scales;
     void (*reshape)(const struct nv4_tiling *tiling, nv4_geometry *geometry); /* before it is fitted to an SM */
 } nv4_tiling;
 

@@ -95,7 +95,7 @@ static void set_schedule_values(const nv4_tiling *tiling, const nv4_phase *phase
     nv4_set_number(values, "varied_rows", all->varied_rows);
     nv4_set_number(values, "varied_k", all->varied_k);
     nv4_set_number(values, "max_tokens", nv4_is_ragged(product) ? product->max_tokens : product->served.most);
-    nv4_set_number(values, "maps_each_group", tiling->fixed_width && product->schedule == NV4_LIST);
+    nv4_set_number(values, "maps_each_group", tiling->multiplier->takes_fp4 && tiling->multiplier->encode && product->schedule == NV4_LIST);
     nv4_set_number(values, "batched", product->batches > 1);
     nv4_set_number(values, "least_quota", nv4_least_quota(product, &phase->geometry));
 }
@@ -119,9 +119,11 @@ static void set_weight_values(const nv4_recipe *recipe, const nv4_phase *phase, 
     nv4_describe_weights(values, &weights);
     nv4_set_number(values, "weight_unit", value_unit(&weights, weights.values.strides, all->k_bits));
     nv4_set_number(values, "scale_unit", scale_unit(&weights, weights.scales.strides, &phase->geometry, all));
-    /* Only Hopper has run the cache policy, which its assembler is known to get wrong in one form. */
+    /* Only Hopper has run cp.async with a cache policy, which its assembler is known to get wrong in one form. */
+    const nv4_multiplier *multiplier = nv4_pipeline_of(recipe)->tiling.multiplier;
+    bool has_policy = recipe->target.arch == 90 || (multiplier->takes_fp4 && multiplier->encode);
     nv4_set_number(values, "reads_weights_once",
-                   recipe->target.arch == 90 && reads_weights_once(recipe, &phase->product, &weights));
+                   has_policy && reads_weights_once(recipe, &phase->product, &weights));
 }
 
 static void set_input_values(const nv4_recipe *recipe, const nv4_phase *phase, const extents *all, nv4_values *values)
@@ -136,7 +138,9 @@ static void set_input_values(const nv4_recipe *recipe, const nv4_phase *phase, c
     if (product->gathers && product->schedule == NV4_SLOTS)
         batches_per_input = problem->topk;
 
-    nv4_set_word(values, "input_path", tiling->multiplier->encode ? "tma" : product->fp4_input ? "fp4" : "half");
+    bool by_boxes = tiling->multiplier->by_boxes;
+    nv4_set_number(values, "by_boxes", by_boxes);
+    nv4_set_word(values, "input_path", tiling->multiplier->encode && !by_boxes ? "tma" : product->fp4_input ? "fp4" : "half");
     nv4_set_word(values, "math", nv4_math_name(input->format));
     nv4_set_word(values, "order", pair_order(tiling, phase));
     nv4_set_number(values, "gathers", product->gathers && product->schedule == NV4_SORTED);
@@ -153,8 +157,10 @@ static void set_output_values(const nv4_recipe *recipe, const nv4_phase *phase, 
     const nv4_step *step = &recipe->problem.steps[phase->step];
     nv4_strides strides =
         nv4_kernel_strides(&phase->product, &step->output, &step->output.values, recipe->problem.tokens);
-    int decoded_operands = nv4_pipeline_of(recipe)->tiling.multiplier->takes_fp4 ? 0 : 1 + nv4_has_fp4_input(step);
-    nv4_set_number(values, "decode_exponent", (int64_t)decoded_operands * NV4_DECODE_EXPONENT);
+    const nv4_multiplier *multiplier = nv4_pipeline_of(recipe)->tiling.multiplier;
+    int decoded_operands = multiplier->takes_fp4 ? 0 : 1 + nv4_has_fp4_input(step);
+    int shortfall = phase->input.format->type == NVFP4_TYPE_BF16 ? multiplier->bf16_shortfall : 0;
+    nv4_set_number(values, "decode_exponent", (int64_t)decoded_operands * NV4_DECODE_EXPONENT + shortfall);
     nv4_set_number(values, "output_row_stride", strides.row);
     nv4_set_number(values, "output_scale_pitch", step->output.scales.strides.row);
     bool quantizes = nv4_pipeline_of(recipe)->quantizes;
@@ -232,7 +238,7 @@ void nv4_add_product(nv4_recipe *recipe, const nv4_phase *phase)
         nv4_set_fp8_values(&geometry->fp8, &kernel->values);
     if (multiplier->describe)
         multiplier->describe(recipe, phase, kernel);
-    else
+    if (!multiplier->has_own_roles)
         set_role_values(nv4_pipeline_of(recipe), phase, &kernel->values);
 }
 
