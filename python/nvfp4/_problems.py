@@ -298,7 +298,9 @@ def _require_input_scales(call: Call) -> None:
     for name in ("x", "down_x") if call.operation == "moe" else ("x",):
         scales = given.get(f"{name}_scale_2"), given.get(f"{name}_global_scale")
         if call.options.compute == "fp4" and call.operation != "gemv":
-            require_one_global_scale(name, *scales, reason="compute='fp4' quantises under the checkpoint's input scale; ")
+            require_one_global_scale(
+                name, *scales, reason="compute='fp4' quantises under the checkpoint's input scale; "
+            )
         elif any(scale is not None for scale in scales):
             raise TypeError(f"{name} has a global scale but no x_scale; a 16-bit one takes it only with compute='fp4'")
 

@@ -72,7 +72,12 @@ def test_fp4_arithmetic_quantises_x_as_quantize_does(device):
         assert_close(got.detach(), rounded(x.detach(), 2**-7) @ weight.exact.T / 2, BF16)
     assert_close(torch.autograd.grad(got.sum(), x)[0], weight.exact.sum(0).expand(2, 5, K) / 2, BF16, roundings=1)
     got = nvfp4.grouped(
-        list(x.detach()), [weight.values] * 2, [weight.scales] * 2, weight_scale_2=1, x_scale_2=[0.3, 0.7], compute="fp4"
+        list(x.detach()),
+        [weight.values] * 2,
+        [weight.scales] * 2,
+        weight_scale_2=1,
+        x_scale_2=[0.3, 0.7],
+        compute="fp4",
     )
     for one, given, scale in zip(got, x.detach(), (0.3, 0.7), strict=True):
         assert_close(one, rounded(given, scale) @ weight.exact.T, BF16)

@@ -118,7 +118,8 @@ COLD static nvfp4_status check_each_rule(const nvfp4_plan *plan, const void *rec
     for (const nv4_rule *rule = tensors->at, *end = rule + tensors->count; rule < end; rule++)
         NV4_TRY(check_pointer(&plan->problem, rule, pointer_at(record, rule)));
     for (const nv4_rule *rule = scales->at, *end = rule + scales->count; rule < end; rule++) {
-        nvfp4_status status = check_global_scale(&plan->problem, rule, (const void *)((const char *)record + rule->offset));
+        nvfp4_status status =
+            check_global_scale(&plan->problem, rule, (const void *)((const char *)record + rule->offset));
         if (status != NVFP4_OK)
             return plan->problem.segment_count > 1 && rule->name == NVFP4_OPERAND_WEIGHT_GLOBAL_SCALE
                        ? nv4_fail(status, "segment %d: %s", rule->index, nvfp4_last_error())

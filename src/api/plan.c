@@ -135,7 +135,9 @@ nvfp4_status nvfp4_plan_get_choice(const nvfp4_plan *plan, int32_t choice, nvfp4
         .microseconds = bucket->microseconds,
         .origin = bucket->origin,
         .kernel_count = nv4_program_recipe(bucket->program)->kernel_count,
-        .compute = plan->problem.compute == NVFP4_COMPUTE_FP4 ? NVFP4_COMPUTE_FP4 : nv4_program_recipe(bucket->program)->variant.family->compute,
+        .compute = plan->problem.compute == NVFP4_COMPUTE_FP4
+                       ? NVFP4_COMPUTE_FP4
+                       : nv4_program_recipe(bucket->program)->variant.family->compute,
     };
     return nv4_sized_write("nvfp4_choice_info", info, &own, sizeof own);
 }

@@ -17,7 +17,8 @@ const char *nv4_gemv_takes(const nvfp4_problem *problem, const nv4_target *targe
     if (step->kind != NV4_PRODUCT || problem->routing.grouping != NV4_BY_BATCH || nv4_has(&step->gate) ||
         problem->tokens != 1)
         return "it takes only a GEMV, or a GEMM with m=1";
-    return step->input.format->block && !nv4_has_fp4_output(step) ? NULL : "it takes only an fp4 input, and no fp4 output";
+    return step->input.format->block && !nv4_has_fp4_output(step) ? NULL
+                                                                  : "it takes only an fp4 input, and no fp4 output";
 }
 
 double nv4_gemv_estimate_us(const nvfp4_problem *problem, const nv4_target *target, const int *knob)

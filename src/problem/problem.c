@@ -110,7 +110,8 @@ static nvfp4_status check_fp4_output(const nvfp4_problem *problem)
 {
     if (problem->output_type != NVFP4_TYPE_FP4)
         return NVFP4_OK;
-    const char *need = problem->rows % NV4_SCALE_BLOCK ? "an n that is a multiple of 16, as one scale covers 16 elements"
+    const char *need = problem->rows % NV4_SCALE_BLOCK
+                           ? "an n that is a multiple of 16, as one scale covers 16 elements"
                        : problem->output_alignment < 8 ? "an output_alignment of 8 or 16"
                        : problem->has_residual         ? "residual=0"
                                                        : NULL;

@@ -130,7 +130,8 @@ static nvfp4_status multiply(const job *work, const nv4_step *step, const nv4_ma
     bool by_ids = routing->grouping == NV4_BY_IDS;
     nv4_multiply_block p = {
         .weight = side_of(work, weights),
-        .input = step->quantizes_input ? pairs_of(work, &step->input, NV4_REGION_QUANTIZED_PAIRS) : input_of(work, step),
+        .input =
+            step->quantizes_input ? pairs_of(work, &step->input, NV4_REGION_QUANTIZED_PAIRS) : input_of(work, step),
         .pairs = pairs,
         .tokens = work->part.experts ? work->workload->busiest_expert_rows : work->part.tokens,
         .rows = weights->rows,

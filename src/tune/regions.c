@@ -17,7 +17,8 @@ nv4_region nv4_pairs_region(const nv4_matrix *matrix)
 static bool has_buffer(const nvfp4_problem *part, const nvfp4_operand_info *operand)
 {
     if (operand->kind == NVFP4_KIND_GLOBAL_SCALE)
-        return part->topk || (part->experts && operand->name != part->steps->input.global_scale && operand->name != part->steps->output.global_scale);
+        return part->topk || (part->experts && operand->name != part->steps->input.global_scale &&
+                              operand->name != part->steps->output.global_scale);
     return operand->kind == NVFP4_KIND_TENSOR && !nv4_operand_twin(part, operand->name);
 }
 

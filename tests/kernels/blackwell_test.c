@@ -87,7 +87,8 @@ Test(blackwell, many_tiles_for_each_block)
     char list[512] = "grouped:n=40,k=64,m=3";
     for (int group = 1; group < 64; group++)
         snprintf(list + strlen(list), sizeof list - strlen(list), "+%d", group % 5 * 9);
-    const char *const problems[] = {list, "dual:m=40,n=700,k=288,l=2" SWIZZLED, "experts:m=150,n=300,k=96,experts=9" SWIZZLED};
+    const char *const problems[] = {list, "dual:m=40,n=700,k=288,l=2" SWIZZLED,
+                                    "experts:m=150,n=300,k=96,experts=9" SWIZZLED};
     nv4_batch batch = {0};
     for (int at = 0; nv4_setting_at(at); at++) {
         const nv4_setting *setting = nv4_setting_at(at);

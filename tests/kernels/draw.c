@@ -121,7 +121,8 @@ static void draw_epilogue(uint64_t *state, nvfp4_problem *problem)
     if (problem->gated || op == NV4_OP_MOE || one_in(state, 3))
         problem->activation = draw_activation(state, problem->gated);
     problem->has_bias = one_in(state, 3);
-    problem->has_residual = (op == NV4_OP_GEMM || op == NV4_OP_MOE) && problem->output_type != NVFP4_TYPE_FP4 && one_in(state, 3);
+    problem->has_residual =
+        (op == NV4_OP_GEMM || op == NV4_OP_MOE) && problem->output_type != NVFP4_TYPE_FP4 && one_in(state, 3);
     if (op != NV4_OP_EXPERTS && problem->input_type != NVFP4_TYPE_FP4 && one_in(state, 3))
         problem->norm = (nvfp4_norm)ONE_OF(state, NVFP4_NORM_RMS, NVFP4_NORM_RMS_PLUS_ONE);
     problem->interleaved = problem->gated && one_in(state, 3);

@@ -18,7 +18,8 @@ static void check_families(const char *title, const nv4_case *cases, int count)
 }
 
 /* With a largest element of 12 and a global scale of 0.5, the block scale is 4 and a code of 1 is worth 2. */
-static const double ELEMENTS[NV4_SCALE_BLOCK] = {12, 0.5, 0.625, 1.5, 2.5, 3.5, 5, 7, 10, 10.5, -0.5, -1.5, -7, -10, 4.5};
+static const double ELEMENTS[NV4_SCALE_BLOCK] = {12, 0.5,  0.625, 1.5,  2.5, 3.5, 5,  7,
+                                                 10, 10.5, -0.5,  -1.5, -7,  -10, 4.5};
 static const double ROUNDED[NV4_SCALE_BLOCK] = {12, 0, 1, 2, 2, 4, 4, 8, 8, 12, 0, -2, -8, -8, 4};
 
 /* Row r of the weights picks element r, so that the product is its input. */
@@ -31,7 +32,8 @@ static void make_identity(nv4_operands *operands)
     for (int64_t i = 0; i < problem->tokens * problem->k; i++)
         nv4_float_store((void *)operands->host.input, problem->input_type, i,
                         ELEMENTS[(i + i / problem->k) % NV4_SCALE_BLOCK]);
-    nvfp4_global_scale half = problem->tokens % 2 ? (nvfp4_global_scale){NULL, 2, 1} : (nvfp4_global_scale){.value = 0.5F};
+    nvfp4_global_scale half =
+        problem->tokens % 2 ? (nvfp4_global_scale){NULL, 2, 1} : (nvfp4_global_scale){.value = 0.5F};
     if (problem->compute == NVFP4_COMPUTE_FP4)
         operands->host.input_global_scale = half;
     if (problem->output_type == NVFP4_TYPE_FP4)
@@ -59,8 +61,11 @@ Test(fp4, inputs_and_outputs_round_to_even_under_either_convention)
         "gemm:m=17,n=64,k=64,input=bf16,output=fp4", "gemm:m=2,n=64,k=64,input=fp16,compute=fp4,output=fp4"};
     nv4_case cases[NV4_COUNT(problems)];
     for (int i = 0; i < NV4_COUNT(problems); i++)
-        cases[i] = (nv4_case){.problem = problems[i], .data.pattern = NV4_PATTERN_ONES, .once = true,
-                              .edit = make_identity, .inspect = has_rounded_elements};
+        cases[i] = (nv4_case){.problem = problems[i],
+                              .data.pattern = NV4_PATTERN_ONES,
+                              .once = true,
+                              .edit = make_identity,
+                              .inspect = has_rounded_elements};
     check_families("fp4 rounding", cases, NV4_COUNT(cases));
 }
 
@@ -90,7 +95,10 @@ Test(fp4, an_unusable_scale_on_the_device_counts_as_one)
 {
     static const int64_t ids[] = {0, 1, 2, 3, 4, 5};
     nv4_case test = {.problem = "moe:tokens=6,hidden=64,inter=32,experts=6,topk=1,compute=fp4",
-                     .data.routes = ids, .once = true, .edit = spoil_scales, .inspect = is_finite_and_not_zero};
+                     .data.routes = ids,
+                     .once = true,
+                     .edit = spoil_scales,
+                     .inspect = is_finite_and_not_zero};
     check_families("fp4 scales", &test, 1);
 }
 
@@ -105,7 +113,8 @@ Test(fp4, an_unusable_scale_on_the_host_is_refused)
 {
     static const char *const problems[] = {"gemm:m=2,n=16,k=16,input=bf16,compute=fp4", "dual:m=2,n=16,k=16,output=fp4",
                                            "moe:tokens=1,hidden=16,inter=16,experts=2,topk=1,compute=fp4"};
-    static const nvfp4_global_scale scales[] = {{.value = 0}, {.value = -1}, {.value = INFINITY}, {.value = NAN},
+    static const nvfp4_global_scale scales[] = {{.value = 0},         {.value = -1},
+                                                {.value = INFINITY},  {.value = NAN},
                                                 {.value = 0x1p-140F}, {.value = 0x1p127F, .reciprocal = 1}};
     for (int i = 0; i < NV4_COUNT(problems) * NV4_COUNT(scales); i++) {
         nv4_outcome outcome = nv4_case_run(&(nv4_case){.device = nv4_test_device_at(0),
@@ -131,7 +140,9 @@ static bool starts_with_nan(const nv4_operands *operands, nv4_text *report)
 
 Test(fp4, an_output_under_an_unusable_scale_is_nan)
 {
-    nv4_case test = {.problem = "gemm:m=3,n=32,k=64,output=fp4", .once = true, .edit = spoil_output_scale,
+    nv4_case test = {.problem = "gemm:m=3,n=32,k=64,output=fp4",
+                     .once = true,
+                     .edit = spoil_output_scale,
                      .inspect = starts_with_nan};
     check_families("fp4 output's scale", &test, 1);
 }
@@ -153,8 +164,9 @@ Test(fp4, every_operation_runs_on_every_family_that_takes_fp4)
             nv4_target target;
             nv4_variant variant;
             cr_assert_eq(nv4_target_by_name(generation ? "sm_120a" : "sm_100a", &target), NVFP4_OK);
-            cr_expect_eq(nv4_variant_choose(&problem, &target, generation ? "family=mma-fp4" : "family=tcgen05", &variant),
-                         NVFP4_OK, "%s: %s", problems[i], nvfp4_last_error());
+            cr_expect_eq(
+                nv4_variant_choose(&problem, &target, generation ? "family=mma-fp4" : "family=tcgen05", &variant),
+                NVFP4_OK, "%s: %s", problems[i], nvfp4_last_error());
         }
         nv4_batch_add_families(&batch, (nv4_case){.problem = problems[i], .data.seed = (uint64_t)i, .once = true});
     }

@@ -101,4 +101,5 @@ PLANT_ON("sm_100a", dropped_tensor_wait, FP4, TCGEN05, "tcgen05.wait::ld", "//",
 PLANT_ON("sm_100a", dropped_barrier_before_multiplying, FP4, TCGEN05, "], 32;", "], 1;", "")
 PLANT_ON("sm_100a", padding_of_bulk_scales, FP4 ",weight_scales=swizzled", TCGEN05, "shr.u32 kept0, unsigned0, kept0",
          "mov.b32 kept0, unsigned0", WRONG_SUM)
-PLANT_ON("sm_120a", sums_left_twisted, FP4, "family=mma-fp4,tile=128", "swaps, twist, 0", "swaps, twist, twist", WRONG_SUM)
+PLANT_ON("sm_120a", sums_left_twisted, FP4, "family=mma-fp4,tile=128", "swaps, twist, 0", "swaps, twist, twist",
+         WRONG_SUM)

@@ -17,9 +17,16 @@ static size_t length(nv4_span span)
     return (size_t)(span.end - span.begin);
 }
 
-/* Returns where offset 0 of a zeroed copy of the span would be. */
+/* A buffer is known by the address of its offset 0, which could be another's too if it lay outside its memory. */
+static nv4_span with_origin(nv4_span span)
+{
+    return (nv4_span){nv4_min(span.begin, 0), span.end};
+}
+
+/* Returns where offset 0 of a zeroed copy of the span is. */
 static uint8_t *map_span(nv4_span span)
 {
+    span = with_origin(span);
     if (length(span) < SPARSE_BYTES)
         return (uint8_t *)nv4_test_calloc(length(span), 1) - span.begin;
     void *memory = mmap(NULL, length(span), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
@@ -30,6 +37,7 @@ static uint8_t *map_span(nv4_span span)
 
 static void unmap_span(uint8_t *origin, nv4_span span)
 {
+    span = with_origin(span);
     if (length(span) < SPARSE_BYTES)
         free(origin + span.begin);
     else

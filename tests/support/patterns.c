@@ -35,8 +35,8 @@ bool nv4_pattern_is_contest(nv4_pattern pattern)
 bool nv4_pattern_is_exact(nv4_pattern pattern, const nvfp4_problem *problem)
 {
     return (is_summable(pattern) || pattern == NV4_PATTERN_ONES) && problem->k <= LONGEST_EXACT_SUM &&
-           problem->compute != NVFP4_COMPUTE_FP8 && !problem->steps->quantizes_input && problem->op != NV4_OP_MOE && !problem->gated &&
-           problem->norm == NVFP4_NORM_NONE && problem->activation == NVFP4_ACTIVATION_NONE;
+           problem->compute != NVFP4_COMPUTE_FP8 && !problem->steps->quantizes_input && problem->op != NV4_OP_MOE &&
+           !problem->gated && problem->norm == NVFP4_NORM_NONE && problem->activation == NVFP4_ACTIVATION_NONE;
 }
 
 bool nv4_pattern_has_global_scales(nv4_pattern pattern)

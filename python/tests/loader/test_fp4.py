@@ -27,11 +27,15 @@ def test_each_product_agrees_with_the_simulation(device, tmp_path, producer):
     scheme = quantization.preset_name_to_scheme("NVFP4", ["Linear"])
     checkpoint = make(tmp_path, recipe={PROJECTIONS: producer})
     model, exact = nvfp4.from_pretrained(tmp_path, device=device, compute="fp4"), checkpoint.exact
-    state = SimpleNamespace(quantization_status=quantization.QuantizationStatus.FROZEN, input_global_scale=torch.tensor(4))
+    state = SimpleNamespace(
+        quantization_status=quantization.QuantizationStatus.FROZEN, input_global_scale=torch.tensor(4)
+    )
     checked = []
 
     def simulated(name, x):
-        rounded = quantization.lifecycle.forward.forward_quantize(state, x.float().cpu(), "input", scheme.input_activations)
+        rounded = quantization.lifecycle.forward.forward_quantize(
+            state, x.float().cpu(), "input", scheme.input_activations
+        )
         return exact.get_submodule(name)(rounded)
 
     def check_layer(name, _, given, output):
@@ -54,7 +58,15 @@ def test_each_product_agrees_with_the_simulation(device, tmp_path, producer):
 
 def test_each_expert_takes_the_widest_of_its_scales_and_saving_keeps_them(device, tmp_path):
     checkpoint = make(tmp_path / "first", "qwen3_moe", **QWEN3_MOE)
-    own = {"0.gate": 0.5, "0.up": 0.75, "1.gate": 0.0, "1.up": float("inf"), "2.gate": 0.125, "2.up": 0.0, "1.down": 2.0}
+    own = {
+        "0.gate": 0.5,
+        "0.up": 0.75,
+        "1.gate": 0.0,
+        "1.up": float("inf"),
+        "2.gate": 0.125,
+        "2.up": 0.0,
+        "1.down": 2.0,
+    }
     checkpoint.tensors |= {f"{EXPERTS}.{name}_proj.input_scale": torch.tensor(scale) for name, scale in own.items()}
     checkpoint.write()
     model = nvfp4.from_pretrained(checkpoint.folder, device=device, compute="fp4")
@@ -78,7 +90,10 @@ def test_stacks_have_a_scale_for_each_expert_or_one_for_all(device, tmp_path):
 def test_a_layer_with_no_usable_scale_stays_exact_and_unlike_layers_stay_apart(device, tmp_path, caplog, cache_dir):
     checkpoint = make(tmp_path)
     attention = "model.layers.0.self_attn"
-    changes = {f"{attention}.o_proj.input_scale": torch.tensor(0.0), f"{attention}.k_proj.input_scale": torch.tensor(1.0)}
+    changes = {
+        f"{attention}.o_proj.input_scale": torch.tensor(0.0),
+        f"{attention}.k_proj.input_scale": torch.tensor(1.0),
+    }
     checkpoint.write(checkpoint.tensors | changes)
     nvfp4.configure(cache_dir=cache_dir, compute="fp4")
     with caplog.at_level(logging.WARNING, "nvfp4"):

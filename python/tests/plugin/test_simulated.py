@@ -414,7 +414,9 @@ def test_fp4_arithmetic_uses_the_checkpoints_input_scales(checkpoint, worker, ca
     x = half("cpu", 3, layer.input_size)
     scale = {"weight_scale_2": 0.01} if producer == "modelopt" else {"weight_global_scale": 100}
     rounded = nvfp4.dequantize(*nvfp4.quantize(x, **scale), **scale)
-    weight = load_file(checkpoint(producer=producer) / "twin/model.safetensors")["model.layers.0.self_attn.o_proj.weight"]
+    weight = load_file(checkpoint(producer=producer) / "twin/model.safetensors")[
+        "model.layers.0.self_attn.o_proj.weight"
+    ]
     assert_close(layer(x)[0], rounded.double() @ weight.double().T, torch.bfloat16)
     exact = tiny.logits(checkpoint(producer=producer) / "twin", IDS, torch.float32)
     assert 0.02 < (pretend.logits(model, config, IDS).float() - exact).norm() / exact.norm() < 0.4

@@ -69,7 +69,7 @@ static nvfp4_status encode_stack(const nv4_launcher *launcher, const stack *oper
 }
 
 nvfp4_status nv4_encode_maps(const nv4_recipe *recipe, const nv4_phase *phase, nv4_product_params *params,
-                           const nv4_launcher *launcher)
+                             const nv4_launcher *launcher)
 {
     const nv4_step *step = &recipe->problem.steps[phase->step];
     bool is_list = phase->product.schedule == NV4_LIST;

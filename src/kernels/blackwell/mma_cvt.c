@@ -21,7 +21,7 @@ static const nv4_multiplier multiplier = {.kernel_name = "nvfp4_mma_cvt",
                                           .template_path = "blackwell/mma_cvt.ptx",
                                           .instruction = "mma_cvt",
                                           .order = "adjacent",
- .bf16_shortfall = 2};
+                                          .bf16_shortfall = 2};
 
 static nv4_tiling tiling_of(const nvfp4_problem *problem, const int *knob)
 {

@@ -17,11 +17,13 @@ static void reshape(const nv4_tiling *tiling, nv4_geometry *geometry)
         64 + tiling->row_blocks * (tiling->tokens / 2 + 12) + (tiling->depth - 1) * tiling->tokens / 2;
 }
 
-#define MMA_FP4 \
-    .kernel_name = "nvfp4_mma_fp4", .template_path = "blackwell/mma_fp4.ptx", .instruction = "mma_fp4", .takes_fp4 = true
+#define MMA_FP4                                                                                         \
+    .kernel_name = "nvfp4_mma_fp4", .template_path = "blackwell/mma_fp4.ptx", .instruction = "mma_fp4", \
+    .takes_fp4 = true
 
 static const nv4_multiplier by_copies = {MMA_FP4};
-static const nv4_multiplier by_boxes = {MMA_FP4, .by_boxes = true, .describe = nv4_describe_maps, .encode = nv4_encode_maps};
+static const nv4_multiplier by_boxes = {MMA_FP4, .by_boxes = true, .describe = nv4_describe_maps,
+                                        .encode = nv4_encode_maps};
 
 static nv4_tiling tiling_of(const nvfp4_problem *problem, const int *knob)
 {

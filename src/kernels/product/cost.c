@@ -126,7 +126,8 @@ static double decode_us(const subject *s)
     double us = s->tiling->tile * 1e-3;
     if (s->tiling->fp8)
         return us * nv4_fit->fp8_decode;
-    us *= 1 + (s->problem->input_type == NVFP4_TYPE_BF16 && !nv4_has_fp4_input(s->problem->steps) ? nv4_fit->bf16_decode : 0);
+    us *= 1 + (s->problem->input_type == NVFP4_TYPE_BF16 && !nv4_has_fp4_input(s->problem->steps) ? nv4_fit->bf16_decode
+                                                                                                  : 0);
     if (!s->tiling->wgmma)
         return us * nv4_fit->mma_decode;
     return us * (s->product.staged ? nv4_fit->spread_decode : nv4_fit->natural_decode);
@@ -244,9 +245,9 @@ static double staging_us(const subject *s, const work *all)
 {
     if (!s->product.staged)
         return 0;
-    double passes = s->tiling->fp8                             ? nv4_fit->stage_fp8
+    double passes = s->tiling->fp8                         ? nv4_fit->stage_fp8
                     : nv4_has_fp4_input(s->problem->steps) ? nv4_fit->stage_fp4
-                                                               : nv4_fit->stage_half;
+                                                           : nv4_fit->stage_half;
     double bytes = all->input_elements * NV4_HALF_BYTES / (s->product.gathers ? (double)s->problem->topk : 1);
     return nv4_fit->stage + passes * bytes / s->target->bytes_per_us;
 }

@@ -87,8 +87,8 @@ static int64_t list_sources(const nv4_recipe *recipe, const nv4_phase *phase, co
     for (int i = 0; i < problem->group_count; i++) {
         const nvfp4_group_args *group = &call->groups[i];
         nv4_group_input input = nv4_group_input_of(recipe, &phase->source, call, i, first_token);
-        sources[i] = (source){input.values, input.scales, (uint32_t)group->m, first_token,
-                              (uint32_t)problem->groups[i].k};
+        sources[i] =
+            (source){input.values, input.scales, (uint32_t)group->m, first_token, (uint32_t)problem->groups[i].k};
         first_token += (uint32_t)group->m;
         most_tokens = nv4_max(most_tokens, group->m);
     }

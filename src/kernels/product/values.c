@@ -95,7 +95,8 @@ static void set_schedule_values(const nv4_tiling *tiling, const nv4_phase *phase
     nv4_set_number(values, "varied_rows", all->varied_rows);
     nv4_set_number(values, "varied_k", all->varied_k);
     nv4_set_number(values, "max_tokens", nv4_is_ragged(product) ? product->max_tokens : product->served.most);
-    nv4_set_number(values, "maps_each_group", tiling->multiplier->takes_fp4 && tiling->multiplier->encode && product->schedule == NV4_LIST);
+    nv4_set_number(values, "maps_each_group",
+                   tiling->multiplier->takes_fp4 && tiling->multiplier->encode && product->schedule == NV4_LIST);
     nv4_set_number(values, "batched", product->batches > 1);
     nv4_set_number(values, "least_quota", nv4_least_quota(product, &phase->geometry));
 }
@@ -122,8 +123,7 @@ static void set_weight_values(const nv4_recipe *recipe, const nv4_phase *phase, 
     /* Only Hopper has run cp.async with a cache policy, which its assembler is known to get wrong in one form. */
     const nv4_multiplier *multiplier = nv4_pipeline_of(recipe)->tiling.multiplier;
     bool has_policy = recipe->target.arch == 90 || (multiplier->takes_fp4 && multiplier->encode);
-    nv4_set_number(values, "reads_weights_once",
-                   has_policy && reads_weights_once(recipe, &phase->product, &weights));
+    nv4_set_number(values, "reads_weights_once", has_policy && reads_weights_once(recipe, &phase->product, &weights));
 }
 
 static void set_input_values(const nv4_recipe *recipe, const nv4_phase *phase, const extents *all, nv4_values *values)
@@ -140,7 +140,10 @@ static void set_input_values(const nv4_recipe *recipe, const nv4_phase *phase, c
 
     bool by_boxes = tiling->multiplier->by_boxes;
     nv4_set_number(values, "by_boxes", by_boxes);
-    nv4_set_word(values, "input_path", tiling->multiplier->encode && !by_boxes ? "tma" : product->fp4_input ? "fp4" : "half");
+    nv4_set_word(values, "input_path",
+                 tiling->multiplier->encode && !by_boxes ? "tma"
+                 : product->fp4_input                    ? "fp4"
+                                                         : "half");
     nv4_set_word(values, "math", nv4_math_name(input->format));
     nv4_set_word(values, "order", pair_order(tiling, phase));
     nv4_set_number(values, "gathers", product->gathers && product->schedule == NV4_SORTED);
