@@ -113,9 +113,12 @@ static nvfp4_status find_under(nv4_jit *jit, nv4_choice_source source, const cha
     return status;
 }
 
-/* Takes off one option that leaves the main loop as it is. False if the problem has none. */
+/* Takes off one option that leaves the best variant as it is. False if the problem has none. */
 static bool simplify(nvfp4_problem *problem)
 {
+    enum { FEW_TOKENS = 64 }; /* up to which a kernel's start is much of its time */
+    if (!problem->has_residual && !problem->experts && problem->tokens <= FEW_TOKENS)
+        return false;
     bool *option = problem->has_residual ? &problem->has_residual : &problem->constant_weights;
     bool had = *option;
     *option = false;

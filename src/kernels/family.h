@@ -35,7 +35,6 @@ typedef struct nv4_kernel_spec {
     int cluster;      /* blocks in a cluster, along x; 0 or 1 for none */
     int shared_bytes; /* dynamic */
     int param_bytes;
-    int ptx_version;  /* 0, or a newer one that it needs: 81 is 8.1 */
     bool needs_nvrtc; /* it moves registers between warps, which nvJitLink drops */
     bool follows;     /* it may start before the kernel before it ends */
     /* The start of the parameters, as far as the plan knows them. See kernels/params.h. */

@@ -2,14 +2,11 @@
 
 #include <string.h>
 
-enum { MOST_SMALL_PARAM_BYTES = 4096, LARGE_PARAMS_PTX_VERSION = 81 };
-
 void nv4_set_param_bytes(nv4_kernel_spec *kernel, size_t bytes)
 {
     /* The driver reads a block that could hold a tensor map in multiples of that. */
     int64_t unit = bytes < sizeof(nv4_tensor_map) ? sizeof(void *) : sizeof(nv4_tensor_map);
     kernel->param_bytes = (int)nv4_round_up((int64_t)bytes, unit);
-    kernel->ptx_version = bytes > MOST_SMALL_PARAM_BYTES ? LARGE_PARAMS_PTX_VERSION : 0;
 }
 
 void nv4_bind(nv4_kernel_spec *kernel, void *field, size_t from, size_t addend)

@@ -42,7 +42,6 @@ void nv4_rig_describe(int kernel, nv4_kernel_spec *spec)
     if (kernel >= NV4_RIG_READ) {
         nv4_set_number(&spec->values, "unroll", 1 << (kernel - NV4_RIG_READ));
         nv4_set_number(&spec->values, "flushes", kernel == NV4_RIG_READ + NV4_RIG_FLUSHER);
-        spec->ptx_version = 74; /* for L1::no_allocate */
         spec->min_blocks = 4;
     }
 }

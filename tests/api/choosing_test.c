@@ -130,17 +130,22 @@ static void ship_for_this_gpu(const char *variant)
     nvfp4_context_destroy(context);
 }
 
-static void store_timed(const char *variant)
+static void store_timed_for(const char *text, const char *variant)
 {
     nvfp4_context *context = context_for((request){USUAL});
     nvfp4_problem problem;
     nv4_choice choice;
     nvfp4_origin origin;
-    nv4_must(nv4_problem_parse(PROBLEM, &problem));
+    nv4_must(nv4_problem_parse(text, &problem));
     nv4_must(nv4_context_choose(context, &problem, variant, &choice, &origin));
     choice.microseconds = 1.5;
     nv4_must(nv4_choice_store(nv4_context_jit(context), &problem, &choice));
     nvfp4_context_destroy(context);
+}
+
+static void store_timed(const char *variant)
+{
+    store_timed_for(PROBLEM, variant);
 }
 
 static void set_up(void)
@@ -171,13 +176,21 @@ Test(choosing, prefers_a_pin_then_stored_then_shipped_then_the_cost_model)
 
 Test(choosing, an_option_that_leaves_the_main_loop_alone_borrows_the_plain_record)
 {
-    const char *flagged = PROBLEM ",residual=1,constant_weights=1";
+    const char *flagged = PROBLEM ",residual=1";
     ship_for_this_gpu("family=plain,width=3");
     EXPECT_PLAN(PLAN(.problem = flagged), "family=plain,width=3", SHIPPED_RECORD, 1);
     store_timed("width=2");
     EXPECT_PLAN(PLAN(.problem = flagged), "family=plain,width=2", STORED_RECORD, 1);
     cr_expect_eq(PLAN(.problem = flagged).microseconds, 0);
     EXPECT_PLAN(PLAN(.problem = PROBLEM ",bias=1"), "family=plain,width=4", COST_MODEL, 1);
+}
+
+Test(choosing, an_early_start_borrows_only_with_many_tokens)
+{
+    store_timed_for("gemm:m=64,n=16,k=16", "width=2");
+    store_timed_for("gemm:m=96,n=16,k=16", "width=2");
+    cr_expect_eq(PLAN(.problem = "gemm:m=64,n=16,k=16,constant_weights=1").origin, NVFP4_ORIGIN_COST_MODEL);
+    cr_expect_eq(PLAN(.problem = "gemm:m=96,n=16,k=16,constant_weights=1").origin, NVFP4_ORIGIN_STORED_RECORD);
 }
 
 Test(choosing, a_warm_plan_opens_no_compiler_and_skips_the_cost_model)

@@ -200,6 +200,7 @@ static nvfp4_problem draw_layer(uint64_t *state)
     nv4_text_printf(&text, "%s", sometimes(state, 6, ",weight_scales=swizzled"));
     nv4_text_printf(&text, "%s", sometimes(state, 6, ",compute=fp8"));
     nv4_text_printf(&text, "%s", sometimes(state, 6, kind == 1 ? ",norm=rms" : ",residual=1"));
+    nv4_text_printf(&text, "%s", n / 256 % 2 ? ",constant_weights=1" : "");
     nvfp4_problem range = nv4_parsed(text.data), bucket;
     nv4_text_free(&text);
     int64_t tokens[NV4_MAX_BUCKETS];
@@ -208,12 +209,17 @@ static nvfp4_problem draw_layer(uint64_t *state)
     return bucket;
 }
 
+static uint64_t number_from(const char *variable, uint64_t otherwise)
+{
+    const char *text = getenv(variable);
+    return text ? strtoull(text, NULL, 10) : otherwise;
+}
+
 /* Mostly on Hopper, where wgmma leaves the fewest registers to spare. */
 Test(assemble, default_choices_of_seeded_layers_do_not_spill)
 {
     job_list list = {0};
-    const char *seed = getenv("NVFP4_TEST_SEED");
-    uint64_t state = seed ? strtoull(seed, NULL, 10) : 1;
+    uint64_t state = number_from("NVFP4_TEST_SEED", 1);
     int targets = 0;
     while (nv4_target_name(targets))
         targets++;
@@ -267,11 +273,13 @@ static const char *const demanding[] = {
     "moe:tokens=256,hidden=2688,inter=464,experts=16,topk=8,bias=1",
 };
 
-/* All of them takes several minutes, so without NVFP4_TEST_WIDE it is a sample. */
+/* All of them take over an hour of one core, so it is every NVFP4_TEST_STRIDE-th, from NVFP4_TEST_SEED on. */
 Test(assemble, no_variant_of_an_unproven_family_spills)
 {
     job_list list = {0};
-    int seen = 0, stride = nv4_test_switch("NVFP4_TEST_WIDE") ? 1 : 151;
+    uint64_t seen = 0, first = number_from("NVFP4_TEST_SEED", 0);
+    uint64_t stride = number_from("NVFP4_TEST_STRIDE", nv4_test_switch("NVFP4_TEST_WIDE") ? 53 : 151);
+    cr_assert_gt(stride, 0);
     const nv4_family *family;
     for (int index = 0; (family = nv4_family_at(index)); index++) {
         for (int at = 0; family->unproven && nv4_target_name(at); at++) {
@@ -281,13 +289,13 @@ Test(assemble, no_variant_of_an_unproven_family_spills)
                 nv4_candidate *candidates;
                 int count = nv4_family_variants(family, &problem, &list.target, &candidates);
                 for (int j = 0; j < count; j++)
-                    if (seen++ % stride == 0)
+                    if (seen++ % stride == first % stride)
                         add_job(&list, &problem, &candidates[j].variant);
                 free(candidates);
             }
         }
     }
-    fprintf(stderr, "assembling %d of %d variants\n", list.count, seen);
+    fprintf(stderr, "assembling %d of %d variants\n", list.count, (int)seen);
     cr_assert_gt(list.count, 0);
     assemble_all(&list);
 }

@@ -1,11 +1,16 @@
 /* nvfp4-fit: fits the cost models to a tuning run, by damped least squares on logarithms. */
 #include "base/arith.h"
+#include "cli/flags.h"
+#include "cli/output.h"
 #include "kernels/coefficients.h"
 #include "trials.h"
 
+#include <regex.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+
+const char nv4_tool_name[] = "nvfp4-fit";
 
 static nv4_coefficients current;
 const nv4_coefficients *const nv4_fit = &current;
@@ -30,6 +35,7 @@ typedef struct fitting {
     trial_set set, held_out;
     nv4_target target;
     double logs[COUNT]; /* of each coefficient over its start */
+    bool is_free[COUNT];
     size_t rows;
     double *table; /* a row of residuals for each coefficient, and one as they stand */
 } fitting;
@@ -98,6 +104,8 @@ static double improve(fitting *fit, double damping)
     double *base = fit->table + COUNT * fit->rows, before = residuals(fit, fit->logs, base);
     for (int i = 0; i < COUNT; i++) {
         double *slopes = fit->table + i * fit->rows;
+        if (!fit->is_free[i])
+            continue;
         fit->logs[i] += nudge;
         residuals(fit, fit->logs, slopes);
         fit->logs[i] -= nudge;
@@ -152,9 +160,8 @@ static void report(const fitting *fit, const trial_set *set, const char *when)
                 exp(log_sum / counted), worst, counted);
 }
 
-static nvfp4_status fit_and_print(fitting *fit, const char *arch, const char *path, const char *held_out_path)
+static nvfp4_status fit_and_print(fitting *fit, const char *path, const char *held_out_path)
 {
-    NV4_TRY(nv4_target_by_name(arch, &fit->target));
     apply(fit->logs);
     if (held_out_path)
         NV4_TRY(read_trials(held_out_path, &fit->target, &fit->held_out));
@@ -177,18 +184,44 @@ static nvfp4_status fit_and_print(fitting *fit, const char *arch, const char *pa
     return NVFP4_OK;
 }
 
+/* Trials from another card than the rest were fitted on should move only the terms that they alone have. */
+static nvfp4_status choose_free(fitting *fit, const char *pattern)
+{
+    regex_t names;
+    if (regcomp(&names, pattern, REG_EXTENDED | REG_NOSUB) != 0)
+        return nv4_fail(NVFP4_ERROR_INVALID_ARGUMENT, "--only is \"%s\", which is not a regular expression", pattern);
+    for (int i = 0; i < COUNT; i++)
+        fit->is_free[i] = regexec(&names, coefficients[i].name, 0, NULL, 0) == 0;
+    regfree(&names);
+    return NVFP4_OK;
+}
+
 int main(int argc, char **argv)
 {
-    if (argc != 3 && argc != 4) {
-        fprintf(stderr, "usage: nvfp4-fit ARCH TRIALS.jsonl [HELD-OUT.jsonl] > coefficients.inc\n");
-        return 2;
-    }
+    const char *only = NULL;
+    double memory = 0;
+    const nv4_flag flags[] = {
+        {"--only", "REGEX", "Fit only the coefficients whose names match", .text = &only},
+        {"--memory", "RATIO", "The card's memory rate over that of ARCH's usual card", .measure = &memory},
+        {0},
+    };
+    const nv4_command command = {"Takes ARCH TRIALS.jsonl [HELD-OUT.jsonl], and prints coefficients.inc.", {flags}};
     fitting fit = {0};
-    nvfp4_status status = fit_and_print(&fit, argv[1], argv[2], argv[3]);
-    if (status != NVFP4_OK)
-        fprintf(stderr, "nvfp4-fit: %s\n", nvfp4_last_error());
+    nv4_strings given = {0};
+    nvfp4_status status = nv4_flags_parse(&command, argc, argv, &given);
+    if (status == NVFP4_OK && given.count != 2 && given.count != 3)
+        status = nv4_fail(NVFP4_ERROR_INVALID_ARGUMENT, "give an architecture and one or two files; see --help");
+    if (status == NVFP4_OK)
+        status = choose_free(&fit, only ? only : ".");
+    if (status == NVFP4_OK)
+        status = nv4_target_by_name(given.items[0], &fit.target);
+    fit.target.bytes_per_us *= memory > 0 ? memory : 1;
+    if (status == NVFP4_OK)
+        status = fit_and_print(&fit, given.items[1], given.count == 3 ? given.items[2] : NULL);
+    int exit_status = nv4_exit_status(status);
+    nv4_strings_free(&given);
     free(fit.table);
     free_trials(&fit.set);
     free_trials(&fit.held_out);
-    return status != NVFP4_OK;
+    return nv4_close_output(exit_status);
 }

@@ -41,7 +41,7 @@ static nvfp4_status add_trial(trial_set *set, nv4_target *target, const json_obj
     const char *text = json_object_get_string(json_object_object_get(json, "problem"));
     const char *pin = json_object_get_string(json_object_object_get(json, "variant"));
     if (!text || !pin)
-        return nv4_fail(NVFP4_ERROR_INVALID_ARGUMENT, "this is not a line from nvfp4-tune --trials: %.60s", line);
+        return nv4_fail(NVFP4_ERROR_IO, "this is not a line from nvfp4-tune --trials: %.60s", line);
     timed_variant timed = {.us = json_object_get_double(json_object_object_get(json, "us"))};
     if (timed.us <= 0)
         return NVFP4_OK;
@@ -83,7 +83,7 @@ nvfp4_status read_trials(const char *path, nv4_target *target, trial_set *set)
     free(line);
     fclose(file);
     if (status == NVFP4_OK && set->variant_count == 0)
-        return nv4_fail(NVFP4_ERROR_INVALID_ARGUMENT, "%s holds no timed variant", path);
+        return nv4_fail(NVFP4_ERROR_IO, "%s holds no timed variant", path);
     return status;
 }
 

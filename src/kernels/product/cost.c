@@ -82,6 +82,7 @@ typedef struct spread {
     double peers;       /* that send a tile's finisher their sums, or 0 */
     double out_of_step; /* the share of its steps that it takes at another place in K than the others */
     double idle;        /* the share of the GPU's steps that go unused */
+    double room;        /* for more blocks on the SM */
 } spread;
 
 static void add_shared_tiles(const work *all, double sms, spread *on_sm)
@@ -106,6 +107,7 @@ static spread spread_of(const subject *s, const work *all)
     double tile_steps = all->steps / all->tiles, whole = (double)all->division.whole_tiles;
     spread on_sm = {.together = fmin(blocks_per_sm, geometry->blocks_per_sm)};
     on_sm.waves = ceil(blocks_per_sm / on_sm.together);
+    on_sm.room = nv4_blocks_that_fit(geometry, s->target) - on_sm.together;
     on_sm.blocks_at_once = fmin(blocks, sms * on_sm.together) * geometry->team;
     on_sm.pieces = ceil(whole / blocks);
     on_sm.steps = ceil(whole * geometry->cluster / sms) * ceil(tile_steps / geometry->cluster);
@@ -202,12 +204,18 @@ static double piece_us(const subject *s, const spread *on_sm)
     return us;
 }
 
+static bool starts_early(const subject *s)
+{
+    return s->problem->constant_weights && !s->problem->experts;
+}
+
 /* What comes before a block's first step and after its last. */
 static double ends_us(const subject *s, const spread *on_sm, double step_us)
 {
     const nv4_geometry *geometry = s->geometry;
     double first_stage_us = stage_weight_kib(s) * KIB * on_sm->blocks_at_once / s->target->bytes_per_us;
     double us = s->tiling->wgmma ? nv4_fit->wgmma_launch : nv4_fit->launch;
+    us *= starts_early(s) && !s->product.staged ? nv4_fit->early_launch : 1;
     us += nv4_fit->ring * s->tiling->stages + nv4_fit->warp * geometry->consumer_warps * on_sm->together;
     us += nv4_fit->first_stage * first_stage_us + nv4_fit->last_stage * step_us * on_sm->together;
     us += (geometry->team > 1 ? nv4_fit->team : 0) + (s->tiling->fp8 ? nv4_fit->fp8_launch : 0);
@@ -252,6 +260,23 @@ static double staging_us(const subject *s, const work *all)
     return nv4_fit->stage + passes * bytes / s->target->bytes_per_us;
 }
 
+/* Blocks that start early go where the launch before them has left room, so some SMs get more than their share. */
+static double crowding(const subject *s, const spread *on_sm)
+{
+    if (!starts_early(s) || on_sm->room == 0)
+        return 1;
+    double crowded = on_sm->together > 1 ? nv4_fit->early_third_block
+                                         : nv4_fit->early_second_block + (on_sm->room - 1) * nv4_fit->early_more_room;
+    return 1 + crowded * (s->geometry->cluster > 1 ? nv4_fit->early_cluster : 1);
+}
+
+/* In return, they fill their rings beside that launch. */
+static double head_start(const subject *s, const spread *on_sm)
+{
+    double filled = fmin(s->tiling->stages * on_sm->together / on_sm->steps, 1);
+    return starts_early(s) && on_sm->room > 0 && on_sm->waves == 1 ? 1 + nv4_fit->early_ring * filled : 1;
+}
+
 static double product_us(const subject *s)
 {
     work all = work_of(s);
@@ -264,7 +289,8 @@ static double product_us(const subject *s)
     double sm_us = on_sm.steps * paced_us * (1 - nv4_fit->idle_gain * on_sm.idle) *
                    (1 + nv4_fit->unshared_step * on_sm.out_of_step);
     sm_us += (on_sm.pieces - 1) * on_sm.waves * piece_us(s, &on_sm);
-    double us = staging_us(s, &all) + nv4_soft_max(sm_us, shared_limit_us(s, &all, &on_sm), nv4_fit->memory_sharpness) +
+    double limit_us = shared_limit_us(s, &all, &on_sm) / head_start(s, &on_sm);
+    double us = staging_us(s, &all) + nv4_soft_max(sm_us * crowding(s, &on_sm), limit_us, nv4_fit->memory_sharpness) +
                 ends_us(s, &on_sm, step_us) * (1 + nv4_fit->next_wave * (on_sm.waves - 1));
     return s->geometry->may_spill ? us * SPILL_SLOWDOWN : us;
 }
@@ -293,5 +319,5 @@ double nv4_pipeline_estimate_us(const nvfp4_problem *problem, const nv4_target *
             us += product_us(&s) + (planned == products ? routing_us(problem, target, counts[i]) : 0);
         }
     }
-    return us / count;
+    return us / count + (problem->norm ? nv4_fit->norm_launch : 0);
 }

@@ -180,6 +180,19 @@ static int register_limit(int warps)
     return (int)nv4_min(per_thread / REGISTER_STEP * REGISTER_STEP, NV4_MAX_THREAD_REGISTERS);
 }
 
+static bool blocks_fit(const nv4_geometry *geometry, const nv4_target *target, int count)
+{
+    int warps = count * geometry->threads / NV4_WARP;
+    return count * (geometry->shared_bytes + RESERVED_SHARED) <= target->sm_shared &&
+           count * geometry->threads <= target->sm_threads &&
+           nv4_max(geometry->registers, PRODUCER_PEAK_REGISTERS) <= register_limit(warps);
+}
+
+int nv4_blocks_that_fit(const nv4_geometry *geometry, const nv4_target *target)
+{
+    return geometry->blocks_per_sm + blocks_fit(geometry, target, NV4_MAX_BLOCKS_PER_SM + 1);
+}
+
 /* The producers' warpgroup hands over what it can spare. Returns what a consumer then has. */
 static int move_registers(nv4_geometry *geometry, int each)
 {
@@ -219,15 +232,13 @@ static void count_registers(const nv4_product *product, const nv4_tiling *tiling
     if (tiling->wgmma)
         wanted += sharing ? sharing : REGISTER_STEP;
     else if (!nv4_is_hopper(target))
-        wanted += REGISTER_STEP;
+        wanted += REGISTER_STEP + sharing;
     if (tiling->wgmma && (geometry->registers >= available || (wanted > available && !target->lacks_nvrtc)))
         available = move_registers(geometry, available);
     if (geometry->registers > available || geometry->shared_bytes > target->block_shared)
         return;
     int most = NV4_MAX_BLOCKS_PER_SM;
-    bool more_fit = most * (geometry->shared_bytes + RESERVED_SHARED) <= target->sm_shared &&
-                    most * geometry->threads <= target->sm_threads &&
-                    nv4_max(geometry->registers, PRODUCER_PEAK_REGISTERS) <= register_limit(most * warps);
+    bool more_fit = blocks_fit(geometry, target, most);
     geometry->blocks_per_sm = more_fit ? most : 1;
     if (more_fit && tiling->wgmma)
         available = register_limit(most * warps);

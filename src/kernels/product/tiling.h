@@ -86,6 +86,8 @@ int64_t nv4_likely_tokens(const nvfp4_problem *problem);
 bool nv4_does_as_well(const nvfp4_problem *problem, int smaller, int larger);
 
 nv4_geometry nv4_geometry_of(const nv4_product *product, const nv4_tiling *tiling, const nv4_target *target);
+/* On an SM: one more than blocks_per_sm, if there is room that the schedule does not use. */
+int nv4_blocks_that_fit(const nv4_geometry *geometry, const nv4_target *target);
 const char *nv4_tiling_check(const nvfp4_problem *problem, const nv4_target *target, const nv4_tiling *tiling);
 
 /* What a step of this width takes, in units of 8 tokens. It follows templates/lib/bands.ptx. */

@@ -4,7 +4,7 @@
 
 #include <math.h>
 
-enum { MAX_THREADS = 512, MAX_LOADS_IN_FLIGHT = 16, NORM_REGISTERS = 20 };
+enum { MAX_THREADS = 512, MAX_LOADS_IN_FLIGHT = 16, NORM_INSTRUCTIONS = 40 };
 
 /* A recipe's state: the blocks along x of each kernel. */
 typedef struct grids {
@@ -27,6 +27,7 @@ nv4_cut nv4_cut_of(const nvfp4_problem *problem, const nv4_step *step, const int
         .gated = nv4_has(&step->gate),
         .swizzled = step->weights.scale_layout == NVFP4_SCALES_SWIZZLED,
         .fp4_input = nv4_has_fp4_input(step),
+        .starts_early = problem->constant_weights && !problem->experts,
         .chunk_blocks = chunk_blocks_of(step),
         .tile = knobs[NV4_ROWS_TILE],
         .threads_per_row = knobs[NV4_ROWS_THREADS_PER_ROW],
@@ -55,7 +56,7 @@ static int registers_for(const nv4_cut *cut, int steps)
     int held = cut->rows_per_thread;
     if (cut->fp4_input)
         return 24 + 5 * steps * (held + 1) + 5 * held;
-    int norm = cut->step->norm.scales_sums ? NORM_REGISTERS : 0;
+    int norm = cut->step->norm.scales_sums ? 4 + 16 * steps : 0;
     return 20 + steps * (5 * held + 16) + 2 * held + (cut->gated || cut->swizzled ? 8 : 0) + norm;
 }
 
@@ -94,6 +95,24 @@ const char *nv4_rows_check(const nvfp4_problem *problem, const nv4_target *targe
     return NULL;
 }
 
+static double input_reads_of(const nv4_cut *cut)
+{
+    if (cut->fp4_input)
+        return nv4_fit->gemv_input_reads + (cut->starts_early ? nv4_fit->early_fp4_reads : 0);
+    double vectors = cut->step->norm.scales_sums ? 2 : 1; /* a norm's weights are as long as the input */
+    return vectors * (nv4_fit->half_input_reads + (cut->starts_early ? nv4_fit->early_half_reads : 0));
+}
+
+static double instructions_of(const nv4_cut *cut, double steps)
+{
+    double held = cut->rows_per_thread;
+    double step = cut->fp4_input ? nv4_fit->gemv_input_decode + 58 * held
+                                 : nv4_fit->half_input_step + nv4_fit->half_row_step * held;
+    return (cut->fp4_input ? nv4_fit->gemv_prologue : nv4_fit->half_prologue) + nv4_fit->gemv_row_prologue * held +
+           steps * step + (cut->threads_per_row > NV4_WARP ? nv4_fit->gemv_barrier : 0) +
+           (cut->step->norm.scales_sums ? NORM_INSTRUCTIONS * (steps + 1) : 0);
+}
+
 /* The time to read the weights, stretched by whatever keeps a variant from reading at full speed. */
 double nv4_rows_estimate_us(const nv4_cut *cut, const nv4_target *target)
 {
@@ -105,15 +124,10 @@ double nv4_rows_estimate_us(const nv4_cut *cut, const nv4_target *target)
     double warps = (double)thread_count(cut) / NV4_WARP;
 
     double read_us = blocks * cut->groups * held * chunks * 18 / target->bytes_per_us;
-    double input_reads = cut->fp4_input ? nv4_fit->gemv_input_reads : nv4_fit->half_input_reads;
-    read_us *= nv4_fit->gemv_memory + nv4_fit->gemv_short_reads / cut->threads_per_row + input_reads / held;
+    read_us *= nv4_fit->gemv_memory + nv4_fit->gemv_short_reads / cut->threads_per_row + input_reads_of(cut) / held;
     if (cut->swizzled)
         read_us *= 1 + nv4_fit->gemv_swizzled_tile / cut->tile + nv4_fit->gemv_swizzled_rows / held;
-    double step = cut->fp4_input ? nv4_fit->gemv_input_decode + 58 * held
-                                 : nv4_fit->half_input_step + nv4_fit->half_row_step * held;
-    double instructions = (cut->fp4_input ? nv4_fit->gemv_prologue : nv4_fit->half_prologue) +
-                          nv4_fit->gemv_row_prologue * held + steps * step +
-                          (cut->threads_per_row > NV4_WARP ? nv4_fit->gemv_barrier : 0);
+    double instructions = instructions_of(cut, steps);
     double resident = likely_blocks(cut, target, (int)steps), blocks_per_sm = ceil(blocks / target->sm_count);
     /* A block loads and then computes, so only other blocks keep its SM reading. */
     read_us *= 1 + nv4_fit->gemv_lone_block / (resident * resident);
@@ -121,9 +135,16 @@ double nv4_rows_estimate_us(const nv4_cut *cut, const nv4_target *target)
     double block_us = nv4_fit->gemv_latency * passes + instructions * nv4_fit->gemv_lone_instruction / 1e3;
     double waves = fmax(1, blocks / (target->sm_count * resident));
     double latency_us = block_us * (waves + nv4_fit->gemv_partial_wave * (ceil(waves) - waves));
+    double launch_us = cut->fp4_input ? nv4_fit->gemv_launch : nv4_fit->half_launch;
+    if (cut->starts_early) {
+        /* Blocks go where the launch before has left room, and only a first pass of a first wave is loaded early. */
+        issue_us *= nv4_fit->early_issue + nv4_fit->early_crowding * fmin(fmax(resident / blocks_per_sm - 1, 0), 1);
+        read_us *= nv4_fit->early_read * (1 + (waves > 1) * nv4_fit->early_lone_block / (resident * resident));
+        launch_us += (passes > 1) * nv4_fit->early_passes + (waves > 1) * nv4_fit->early_waves +
+                     blocks_per_sm * nv4_fit->early_block;
+    }
     double busy_us =
         nv4_soft_max(nv4_soft_max(read_us, issue_us, nv4_fit->gemv_sharpness), latency_us, nv4_fit->gemv_sharpness);
-    double launch_us = cut->fp4_input ? nv4_fit->gemv_launch : nv4_fit->half_launch;
     return launch_us + busy_us + nv4_fit->gemv_tail * block_us + nv4_fit->gemv_block * blocks_per_sm +
            nv4_fit->gemv_warp * warps + nv4_fit->gemv_last_pass * issue_us / (waves * passes);
 }

@@ -12,7 +12,7 @@ enum { NV4_ROWS_TILE, NV4_ROWS_THREADS_PER_ROW, NV4_ROWS_PER_THREAD, NV4_ROWS_UN
 typedef struct nv4_cut {
     const nv4_step *step;
     int64_t batches;
-    bool gated, swizzled, fp4_input;
+    bool gated, swizzled, fp4_input, starts_early;
     int chunk_blocks; /* the scale blocks that a thread can load at once */
     int tile;         /* weight rows of a block, the gate's included */
     int threads_per_row, rows_per_thread, unroll;

@@ -105,7 +105,6 @@ Test(jit, whatever_alters_the_code_misses)
     EXPECT_MISS(changed->kernels->cluster = 2);
     EXPECT_MISS(changed->kernels->shared_bytes = 16);
     EXPECT_MISS(changed->kernels->param_bytes = 16);
-    EXPECT_MISS(changed->kernels->ptx_version = 85);
     EXPECT_MISS(changed->kernels->needs_nvrtc = true);
     EXPECT_MISS(changed->target.name[5] = '\0');
     EXPECT_MISS(changed->kernels->template_path = "idle.ptx");
