@@ -16,7 +16,7 @@ subdir('cache')
 subdir('model')
 
 tune_tool = executable('nvfp4-tune',
-  'tuner/edges.c', 'tuner/emit.c', 'tuner/fill.c', 'tuner/ledger.c', 'tuner/main.c', 'tuner/rows.c',
+  'tuner/edges.c', 'tuner/emit.c', 'tuner/fill.c', 'tuner/ledger.c', 'tuner/main.c', 'tuner/peer.c', 'tuner/rows.c',
   'tuner/self_test.c',
   cache_command_sources,
   dependencies: [cli_dep, model_dep],
@@ -29,5 +29,5 @@ bench_tool = executable('nvfp4-bench',
   install: true)
 
 # For maintainers, so not installed.
-fit_tool = executable('nvfp4-fit', 'fit/main.c', 'fit/trials.c', dependencies: [internal_dep, json_dep])
+fit_tool = executable('nvfp4-fit', 'fit/main.c', 'fit/trials.c', dependencies: cli_dep)
 survey_tool = executable('nvfp4-survey', 'fit/draw.c', 'fit/survey.c', dependencies: cli_dep)

@@ -8,10 +8,11 @@ if not get_option('tools')
   subdir_done()
 endif
 
-# The tools' own objects, with the simulator loaded first.
+# The tools' own objects, with the simulator loaded first, and a stand-in for cuBLASLt.
 simulated_tools = []
 foreach name, tool : {'tune': tune_tool, 'bench': bench_tool, 'fit': fit_tool}
-  simulated_tools += executable('simulated-' + name, 'planted.c', 'plant.c',
+  simulated_tools += executable('simulated-' + name, 'cublaslt.c', 'planted.c', 'plant.c',
+    link_args: '-Wl,--wrap=dlopen', export_dynamic: true,
     objects: tool.extract_all_objects(recursive: false),
     dependencies: [cli_dep, model_dep, sim_dep])
 endforeach

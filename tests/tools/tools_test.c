@@ -273,12 +273,22 @@ Test(tools, one_report_has_the_self_test_the_times_and_the_records)
     const char *tuning = strstr(out, "Tuning:");
     cr_assert(tuning && strstr(out, "checks passed") < tuning, "%s", out);
     ASSERT_HAS(tuning, " us ");
+    ASSERT_HAS(tuning, "no time: it has no such kernel for this GPU");
     const char *records = strstr(tuning, "nvfp4-records 1");
     cr_assert(records && strstr(records, GEMV) && !strstr(tuning, "self-test"), "%s", out);
 }
 
 #define ON_B200 "NVFP4_SIM_DEVICES=sm_100a "
 #define FP4_GEMM "gemm:m=8,n=16,k=256"
+
+Test(tools, the_report_has_the_checked_times_of_cublaslt)
+{
+    RUN(0, ON_B200
+        "tune --self-test --family tiled --features sm_80 --budget 0.001 dual:m=3,n=16,k=64 grouped:m=2+5,n=8,k=32");
+    const char *peer = strstr(out, "cuBLASLt's NVFP4:");
+    cr_assert(peer && !strstr(peer, "no time") && !strstr(peer, "No times"), "%s", out);
+    ASSERT_HAS(peer, " us\ngrouped:m=2+5,n=8,k=32  ");
+}
 
 Test(tools, a_native_kernel_that_was_only_compiled_is_not_used)
 {
@@ -345,6 +355,11 @@ Test(fit, learns_which_variant_is_faster)
     ASSERT_HAS(err, "before: the model's pick takes 2.000 x");
     ASSERT_HAS(err, "after: the model's pick takes 1.000 x");
     ASSERT_HAS(out, "COEFFICIENT(gemv_launch, ");
+
+    RUN(0, "fit sm_90a trials.jsonl --only ^early --memory 1.4");
+    ASSERT_HAS(err, "after: the model's pick takes 2.000 x");
+    RUN(2, "fit sm_90a trials.jsonl --only (");
+    ASSERT_HAS(err, "not a regular expression");
 
     write_file("other.txt", "gemv:m=4,k=32\n", 14);
     RUN(1, "fit sm_90a other.txt");

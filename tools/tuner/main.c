@@ -160,6 +160,8 @@ static int test_then_tune(const nv4_settings *s)
     exit_status = nv4_fill_cache(s);
     if (exit_status == NV4_EXIT_INTERRUPTED)
         return exit_status;
+    puts("\ncuBLASLt's NVFP4:\n");
+    nv4_time_peer(s);
     puts("\nRecords:\n");
     nv4_settings exporting = *s;
     exporting.export = true;

@@ -23,5 +23,7 @@ int nv4_list_problems(const nv4_settings *settings);
 int nv4_emit_ptx(const nv4_settings *settings);
 int nv4_self_test(const nv4_settings *settings);
 int nv4_check_edges(const nv4_settings *settings); /* the end of the self-test */
+/* Prints cuBLASLt's time for each problem, or why it has none. */
+void nv4_time_peer(const nv4_settings *settings);
 
 #endif
