@@ -76,6 +76,8 @@ def main() -> None:
     exact = quantize(model, with_compressed_tensors, ids, folder / "compressed-tensors")
     write_gemv(exact, ids, folder / "compressed-tensors", folder / "gemv.safetensors")
     quantize(model, with_modelopt, ids, folder / "modelopt")
+    for name in ("compressed-tensors", "modelopt"):
+        tokenizer.save_pretrained(folder / name)
     manual = " ".join(" ".join(pydoc_data.topics.topics.values()).split())  # Python's language reference
     save_file({"ids": encode(manual[:100_000], 4, 1024)}, folder / "text.safetensors")
 
