@@ -220,7 +220,7 @@ Test(assemble, default_choices_of_seeded_layers_do_not_spill)
 {
     job_list list = {0};
     uint64_t state = number_from("NVFP4_TEST_SEED", 1);
-    int targets = 0;
+    int targets = 1;
     while (nv4_target_name(targets))
         targets++;
     for (int i = 0; i < (nv4_test_switch("NVFP4_TEST_WIDE") ? 200 : 20); i++) {

@@ -103,7 +103,7 @@ static void draw_types(uint64_t *state, nvfp4_problem *problem)
 
 static nvfp4_activation draw_activation(uint64_t *state, bool gated)
 {
-    int count = 0;
+    int count = NVFP4_ACTIVATION_NONE + 1;
     while (nv4_activation_of((nvfp4_activation)count))
         count++;
     for (;;) {

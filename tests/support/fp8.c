@@ -12,7 +12,7 @@
 
 static double e4m3(float x)
 {
-    return copysign(nv4_e4m3_decode(nv4_e4m3_encode(x)), x);
+    return copysignf(nv4_e4m3_decode(nv4_e4m3_encode(x)), x);
 }
 
 static double top_of(const double *row, int64_t k)

@@ -258,6 +258,7 @@ Test(problem, layouts)
     has_strides(nv4_strides_for(&first->output, &first->output.values, 3), 260, 780);
 
     p = parsed("moe:tokens=2,hidden=64,inter=32,experts=3,topk=3,output=fp32");
+    cr_assert_eq(p.step_count, 3);
     has_strides(first->weights.values.strides, 32, 1024);
     has_strides(first->input.values.strides, 128, 256);
     has_strides(down->input.values.strides, 64, 384);
@@ -266,6 +267,7 @@ Test(problem, layouts)
     has_strides(combine->output.values.strides, 256, 512);
 
     p = parsed("quantize:m=2,k=48");
+    cr_assert_eq(p.step_count, 1);
     has_strides(first->input.values.strides, 96, 192);
     has_strides(first->output.scales.strides, 3, 6);
     has_strides(first->output.values.strides, 24, 48);

@@ -18,7 +18,11 @@ static const char *const PROBLEMS[] = {
     "experts:m=24,n=64,k=256,experts=3,input=bf16",
     "moe:tokens=3,hidden=128,inter=128,experts=4,topk=2",
     "moe:tokens=1,hidden=144,inter=96,experts=4,topk=3",
+    "dual:m=24,n=80,k=256,input=bf16,compute=fp4,output=fp4",
+    "moe:tokens=9,hidden=128,inter=128,experts=4,topk=2,compute=fp4",
+    "gemm:m=72,n=72,k=256,input=bf16,compute=fp8",
     "quantize:m=33,k=176,output_scales=swizzled",
+    "global_scale:m=33,k=176",
 };
 
 typedef struct score {

@@ -6,6 +6,10 @@
 
 enum { MAX_THREADS = 512, MAX_LOADS_IN_FLIGHT = 16, NORM_INSTRUCTIONS = 40 };
 
+/* The fit cannot see this, since it times a product behind itself. In a decode step's chain of unlike products on an
+ * H100, the fastest variants all had unroll=1, whose blocks leave registers for the next launch. */
+static const double EARLY_UNROLL_SLOWDOWN = 1.15;
+
 /* A recipe's state: the blocks along x of each kernel. */
 typedef struct grids {
     int64_t tiles[NV4_MAX_KERNELS];
@@ -145,8 +149,9 @@ double nv4_rows_estimate_us(const nv4_cut *cut, const nv4_target *target)
     }
     double busy_us =
         nv4_soft_max(nv4_soft_max(read_us, issue_us, nv4_fit->gemv_sharpness), latency_us, nv4_fit->gemv_sharpness);
-    return launch_us + busy_us + nv4_fit->gemv_tail * block_us + nv4_fit->gemv_block * blocks_per_sm +
-           nv4_fit->gemv_warp * warps + nv4_fit->gemv_last_pass * issue_us / (waves * passes);
+    double us = launch_us + busy_us + nv4_fit->gemv_tail * block_us + nv4_fit->gemv_block * blocks_per_sm +
+                nv4_fit->gemv_warp * warps + nv4_fit->gemv_last_pass * issue_us / (waves * passes);
+    return cut->starts_early && !cut->fp4_input && cut->unroll > 1 ? us * EARLY_UNROLL_SLOWDOWN : us;
 }
 
 nv4_rows_params *nv4_rows_describe(nv4_recipe *recipe, const nv4_cut *cut)
