@@ -50,8 +50,7 @@ def check_fp8(checkpoint: Path, ids: Tensor, exact: Tensor) -> Iterator[Result]:
     log.removeHandler(lines)
     text = "\n".join(record.getMessage() for record in lines.buffer)
     families = re.findall(rf"family=([\w-]+).* for \w+:m={ids.numel()},", text)
-    # The key only permits FP8, and a plan may keep a small product exact.
-    yield families.count("wgmma-fp8") > len(families) / 2, f"fp8: {ids.numel()} tokens ran on {', '.join(families)}"
+    yield set(families) == {"wgmma-fp8"}, f"fp8: {ids.numel()} tokens ran on {', '.join(families)}"
     yield divergence(found, exact) <= FP8_DIVERGENCE, f"fp8: {standing(found, exact, ids)}"
 
 

@@ -221,7 +221,9 @@ Test(workload, quantizer_reference_matches_the_host)
 
 Test(workload, copies_rotate_and_no_value_is_zero)
 {
-    open_workload("gemv:m=4096,k=1024");
+    open_workload("gemv:m=4096,k=64");
+    if (workload->copies == NV4_MAX_COPIES) /* too few for a real card's L2 */
+        open_workload("gemv:m=4096,k=1024");
     cr_assert_geq(workload->calls, 16);
     cr_assert_eq(workload->calls % workload->copies, 0);
     cr_assert_geq(workload->copies * workload->work.bytes[0], (double)nv4_rotation_bytes(rig->device));
