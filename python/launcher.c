@@ -14,42 +14,62 @@
 enum { ALIGNMENT = 16, MAX_LEAVES = 16 * NVFP4_MAX_GROUPS, STREAM_LOCKS = 61, CAPTURE_ACTIVE = 1 };
 
 /* Launch's fields. */
-enum { PLAN, GPU, OPERANDS, SOURCES, ALLOCATIONS, RESULT, NEEDS_COUNTERS, CHECKS_OVERLAP };
+enum { PLAN, GPU, OPERANDS, SOURCES, ALLOCATIONS, RESULT, LIST_LENGTH, NEEDS_COUNTERS, CHECKS_OVERLAP };
 
-/* What `connect` is given: Connection's fields, in _runtime.py. */
+/* What `connect` is given, in _runtime.py. */
 enum {
     TENSOR_TYPE,
     PARAMETER_TYPE,
     DTYPE_TYPE,
-    ADDRESS,
-    STRIDE,
+    HANDLE_OFFSET,
     EMPTY,
     CURRENT_STREAM,
     ENTER_GPU,
     LEAVE_GPU,
-    IS_GRAD_ENABLED,
     IS_INTERCEPTED,
     COUNTERS,
     CHECK,
-    RUN,
-    CAPTURE_INFO,
+    C_FUNCTIONS,
     HOOK_COUNT
 };
 
-static PyObject *connection, *hooks[HOOK_COUNT];
-static PyObject *dtype_name, *device_name, *shape_name, *requires_grad_name;
-static nvfp4_status (*run)(const nvfp4_plan *plan, const nvfp4_operand *operands, nvfp4_stream stream);
-static int (*capture_info)(nvfp4_stream stream, int *status, uint64_t *id);
+static PyObject *connection, *hooks[HOOK_COUNT], *requires_grad_name;
+static size_t handle_offset; /* of the at::Tensor within a tensor's Python object */
+
+/* The first ones are those of Shim, in _cuda.py. */
+static struct {
+    int32_t (*get_data_ptr)(void *tensor, void **address);
+    int32_t (*get_dim)(void *tensor, int64_t *dimensions);
+    int32_t (*get_sizes)(void *tensor, int64_t **sizes);
+    int32_t (*get_strides)(void *tensor, int64_t **strides);
+    int32_t (*get_dtype)(void *tensor, int32_t *dtype);
+    int32_t (*get_device_type)(void *tensor, int32_t *type);
+    int32_t (*get_device_index)(void *tensor, int32_t *index);
+    bool (*grad_mode_is_enabled)(void);
+    int (*capture_info)(nvfp4_stream stream, int *status, uint64_t *id);
+    nvfp4_status (*run)(const nvfp4_plan *plan, const nvfp4_operand *operands, nvfp4_stream stream);
+} native;
 
 /* The calls on a stream share its counters, so two threads must not interleave their kernels. */
 static pthread_mutex_t stream_locks[STREAM_LOCKS];
 
-/* A call's arguments, with each list or tuple replaced by its items. */
-typedef struct call {
-    PyObject *leaves;
-    PyObject *form; /* NULL if it is not wanted */
+/* A form is a string of numbers. Each argument adds its kind and then what that kind has, so no two read alike. */
+enum { A_NONE, A_BOOL, AN_INT, A_FLOAT, A_STRING, A_DTYPE, A_SEQUENCE, A_TENSOR, A_PARAMETER };
+enum { NUMBER_BYTES = 10, TENSOR_NUMBERS = 7, FORM_ROOM = 1024 };
+
+typedef struct form {
+    uint8_t *bytes;
+    size_t length, capacity;
     bool grad_enabled;
-    uintptr_t addresses[MAX_LEAVES];
+} form;
+
+/* A call's arguments, with each list or tuple replaced by its items. It holds a reference to each. */
+typedef struct call {
+    size_t count;
+    struct {
+        PyObject *object;
+        void *address;
+    } leaves[MAX_LEAVES];
 } call;
 
 static PyObject *call_hook(int hook, PyObject *argument)
@@ -57,14 +77,7 @@ static PyObject *call_hook(int hook, PyObject *argument)
     return PyObject_CallFunctionObjArgs(hooks[hook], argument, NULL);
 }
 
-/* These three take over a new reference, or NULL after an error. */
-
-static bool append_new(PyObject *list, PyObject *item)
-{
-    bool done = item && PyList_Append(list, item) == 0;
-    Py_XDECREF(item);
-    return done;
-}
+/* These two take over a new reference, or NULL after an error. */
 
 static bool is_false(PyObject *value)
 {
@@ -87,81 +100,160 @@ static bool is_instance(PyObject *object, int type_hook)
     return PyObject_TypeCheck(object, (PyTypeObject *)hooks[type_hook]);
 }
 
+/* Returns where to write up to that many more bytes, or NULL after an error. */
+static uint8_t *reserve(form *f, size_t bytes)
+{
+    if (f->length + bytes > f->capacity) {
+        size_t capacity = 2 * f->length + bytes + FORM_ROOM;
+        uint8_t *larger = PyMem_Realloc(f->bytes, capacity);
+        if (!larger)
+            return (uint8_t *)PyErr_NoMemory();
+        f->bytes = larger;
+        f->capacity = capacity;
+    }
+    return f->bytes + f->length;
+}
+
+/* In LEB128, because the time to hash a form goes by its length. Returns the end. */
+static uint8_t *put(uint8_t *at, uint64_t number)
+{
+    for (; number >= 0x80; number >>= 7)
+        *at++ = (uint8_t)(number | 0x80);
+    *at = (uint8_t)number;
+    return at + 1;
+}
+
 /* The functions that describe return false for a call that has no form, as well as after an error. */
 
-static bool describe_tensor(call *c, PyObject *tensor, uintptr_t *address)
+static bool describe_as(form *f, int kind, uint64_t number)
 {
-    if (c->form && (PyObject *)Py_TYPE(tensor) != hooks[TENSOR_TYPE] && !is_instance(tensor, PARAMETER_TYPE))
+    uint8_t *at = reserve(f, 1 + NUMBER_BYTES);
+    if (!at)
         return false;
-    if (c->grad_enabled && !is_false(PyObject_GetAttr(tensor, requires_grad_name)))
-        return false;
-    if (!to_address(call_hook(ADDRESS, tensor), address))
-        return false;
-    return !c->form || (append_new(c->form, PyObject_GetAttr(tensor, dtype_name)) &&
-                        append_new(c->form, PyObject_GetAttr(tensor, shape_name)) &&
-                        append_new(c->form, call_hook(STRIDE, tensor)) &&
-                        append_new(c->form, PyObject_GetAttr(tensor, device_name)) &&
-                        append_new(c->form, PyLong_FromLong(*address ? (long)(*address % ALIGNMENT) : -1)));
+    *at++ = (uint8_t)kind;
+    f->length = (size_t)((kind == A_NONE ? at : put(at, number)) - f->bytes);
+    return true;
 }
 
-static bool describe_leaf(call *c, PyObject *leaf)
+static bool describe_string(form *f, PyObject *string)
 {
-    Py_ssize_t index = PyList_Size(c->leaves);
-    if (index == MAX_LEAVES || PyList_Append(c->leaves, leaf) != 0)
+    Py_ssize_t size = 0;
+    const char *text = PyUnicode_AsUTF8AndSize(string, &size);
+    uint8_t *at = text && describe_as(f, A_STRING, (uint64_t)size) ? reserve(f, (size_t)size) : NULL;
+    if (!at)
         return false;
-    if (leaf == Py_None || PyUnicode_CheckExact(leaf) || PyLong_CheckExact(leaf) || PyBool_Check(leaf))
-        return !c->form || PyList_Append(c->form, leaf) == 0;
-    if (is_instance(leaf, TENSOR_TYPE))
-        return describe_tensor(c, leaf, &c->addresses[index]);
-    if (!c->form)
-        return true;
-    /* A float's value is read at each launch. */
-    if (PyFloat_Check(leaf))
-        return PyList_Append(c->form, (PyObject *)&PyFloat_Type) == 0;
-    return is_instance(leaf, DTYPE_TYPE) && PyList_Append(c->form, leaf) == 0;
+    memcpy(at, text, (size_t)size);
+    f->length += (size_t)size;
+    return true;
 }
 
-static bool describe_argument(call *c, PyObject *argument)
+static void *handle_of(PyObject *tensor)
+{
+    return (char *)tensor + handle_offset;
+}
+
+static bool describe_tensor(form *f, PyObject *tensor, uintptr_t address)
+{
+    void *handle = handle_of(tensor);
+    int64_t dimensions, *sizes, *strides;
+    int32_t dtype, device_type, device_index;
+    if (f->grad_enabled && !is_false(PyObject_GetAttr(tensor, requires_grad_name)))
+        return false;
+    if (native.get_dim(handle, &dimensions) || native.get_sizes(handle, &sizes) ||
+        native.get_strides(handle, &strides) || native.get_dtype(handle, &dtype) ||
+        native.get_device_type(handle, &device_type) || native.get_device_index(handle, &device_index))
+        return false;
+    uint8_t *at = reserve(f, (TENSOR_NUMBERS + 2 * (size_t)dimensions) * NUMBER_BYTES);
+    if (!at)
+        return false;
+    /* A subclass may override what the checks read. */
+    bool is_plain = (PyObject *)Py_TYPE(tensor) == hooks[TENSOR_TYPE];
+    at = is_plain ? put(at, A_TENSOR) : put(put(at, A_PARAMETER), (uintptr_t)Py_TYPE(tensor));
+    at = put(at, (uint64_t)dtype);
+    at = put(at, (uint64_t)device_type);
+    at = put(at, (uint64_t)device_index + 1);
+    at = put(at, address ? address % ALIGNMENT : ALIGNMENT);
+    at = put(at, (uint64_t)dimensions);
+    for (int64_t i = 0; i < dimensions; i++)
+        at = put(put(at, (uint64_t)sizes[i]), (uint64_t)strides[i]);
+    f->length = (size_t)(at - f->bytes);
+    return true;
+}
+
+static bool describe_value(form *f, PyObject *value)
+{
+    if (PyBool_Check(value))
+        return describe_as(f, A_BOOL, value == Py_True);
+    if (PyUnicode_CheckExact(value))
+        return describe_string(f, value);
+    if (PyLong_CheckExact(value)) {
+        int overflow = 0;
+        long long number = PyLong_AsLongLongAndOverflow(value, &overflow);
+        return !overflow && describe_as(f, AN_INT, (uint64_t)number);
+    }
+    if (PyFloat_Check(value)) /* its value is read at each launch */
+        return describe_as(f, A_FLOAT, 0);
+    return is_instance(value, DTYPE_TYPE) && describe_as(f, A_DTYPE, (uintptr_t)value); /* there is one of each */
+}
+
+/* From here on, `f` is NULL if the form is not wanted. */
+static bool describe_leaf(call *c, form *f, PyObject *leaf)
+{
+    if (c->count == MAX_LEAVES)
+        return false;
+    void **address = &c->leaves[c->count].address;
+    Py_INCREF(leaf);
+    c->leaves[c->count++].object = leaf;
+    if (leaf == Py_None)
+        return !f || describe_as(f, A_NONE, 0);
+    if (!is_instance(leaf, TENSOR_TYPE))
+        return !f || describe_value(f, leaf);
+    if (f && (PyObject *)Py_TYPE(leaf) != hooks[TENSOR_TYPE] && !is_instance(leaf, PARAMETER_TYPE))
+        return false;
+    return native.get_data_ptr(handle_of(leaf), address) == 0 && (!f || describe_tensor(f, leaf, (uintptr_t)*address));
+}
+
+static bool describe_argument(call *c, form *f, PyObject *argument)
 {
     if (!PyTuple_CheckExact(argument) && !PyList_CheckExact(argument))
-        return describe_leaf(c, argument);
+        return describe_leaf(c, f, argument);
     Py_ssize_t count = PySequence_Size(argument);
-    bool done =
-        !c->form || (PyList_Append(c->form, Py_Ellipsis) == 0 && append_new(c->form, PyLong_FromSsize_t(count)));
+    bool done = !f || describe_as(f, A_SEQUENCE, (uint64_t)count);
     for (Py_ssize_t i = 0; done && i < count; i++) {
         PyObject *item = PySequence_GetItem(argument, i);
-        done = item && describe_leaf(c, item);
+        done = item && describe_leaf(c, f, item);
         Py_XDECREF(item);
     }
     return done;
 }
 
-/* Whatever it returns, the caller releases c->leaves and c->form. */
-static bool describe(call *c, PyObject *arguments, bool wants_form)
+/* Whatever it returns, the caller releases `c`. */
+static bool describe(call *c, form *f, PyObject *arguments)
 {
-    c->leaves = PyList_New(0);
-    c->form = wants_form ? PyList_New(0) : NULL;
-    c->grad_enabled = wants_form && !is_false(call_hook(IS_GRAD_ENABLED, NULL));
+    c->count = 0;
     Py_ssize_t count = PyTuple_Size(arguments);
-    bool done = !PyErr_Occurred();
-    for (Py_ssize_t i = 0; done && wants_form && i < PyTuple_Size(hooks[IS_INTERCEPTED]); i++)
+    bool done = count >= 0;
+    for (Py_ssize_t i = 0; done && f && i < PyTuple_Size(hooks[IS_INTERCEPTED]); i++)
         done = is_false(PyObject_CallNoArgs(PyTuple_GetItem(hooks[IS_INTERCEPTED], i)));
     for (Py_ssize_t i = 0; done && i < count; i++)
-        done = describe_argument(c, PyTuple_GetItem(arguments, i));
+        done = describe_argument(c, f, PyTuple_GetItem(arguments, i));
     return done;
+}
+
+static void release(call *c)
+{
+    for (size_t i = 0; i < c->count; i++)
+        Py_DECREF(c->leaves[i].object);
 }
 
 /* None for a call that only PyTorch's dispatcher can take, such as one whose tensor has no address to give. */
 static PyObject *form_of(call *c, PyObject *arguments)
 {
-    bool has_form = describe(c, arguments, true);
-    PyObject *form = has_form ? PyList_AsTuple(c->form) : NULL;
-    Py_CLEAR(c->form);
-    c->grad_enabled = false;
-    if (has_form || (PyErr_Occurred() && !PyErr_ExceptionMatches(PyExc_RuntimeError)))
-        return form;
-    PyErr_Clear();
-    Py_RETURN_NONE;
+    form f = {.grad_enabled = native.grad_mode_is_enabled()};
+    bool has_form = describe(c, &f, arguments);
+    PyObject *key = has_form ? PyBytes_FromStringAndSize((const char *)f.bytes, (Py_ssize_t)f.length) : NULL;
+    PyMem_Free(f.bytes);
+    return key || PyErr_Occurred() ? key : Py_NewRef(Py_None);
 }
 
 /* The new tensors become leaves after the arguments. */
@@ -170,17 +262,25 @@ static bool allocate(call *c, PyObject *allocations)
     bool done = true;
     for (Py_ssize_t i = 0; done && i < PyTuple_Size(allocations); i++) {
         PyObject *tensor = PyObject_CallObject(hooks[EMPTY], PyTuple_GetItem(allocations, i));
-        done = tensor && describe_leaf(c, tensor);
+        done = tensor && describe_leaf(c, NULL, tensor);
         Py_XDECREF(tensor);
     }
     return done;
+}
+
+/* Describing fails with no error of its own. */
+static PyObject *fail(void)
+{
+    if (!PyErr_Occurred())
+        PyErr_Format(PyExc_ValueError, "a call takes at most %d values, and tensors that have an address", MAX_LEAVES);
+    return NULL;
 }
 
 static bool find_counters(PyObject *gpu, nvfp4_stream stream, nvfp4_operand *counters)
 {
     int status = 0;
     uint64_t capture = 0;
-    if (capture_info(stream, &status, &capture) != 0 || status != CAPTURE_ACTIVE)
+    if (native.capture_info(stream, &status, &capture) != 0 || status != CAPTURE_ACTIVE)
         capture = 0;
     PyObject *key = Py_BuildValue("OKK", gpu, (unsigned long long)(uintptr_t)stream, (unsigned long long)capture);
     uintptr_t address = 0;
@@ -197,9 +297,10 @@ static bool fill(const call *c, const int32_t *sources, size_t count, nvfp4_oper
         if (sources[i] < 0)
             continue;
         if (operands[i].size)
-            operands[i].device = (const void *)(c->addresses[sources[i]] + (uintptr_t)operands[i].device);
+            operands[i].device =
+                (const void *)((uintptr_t)c->leaves[sources[i]].address + (uintptr_t)operands[i].device);
         else
-            operands[i].value = PyFloat_AsDouble(PyList_GetItem(c->leaves, sources[i]));
+            operands[i].value = PyFloat_AsDouble(c->leaves[sources[i]].object);
     }
     return !PyErr_Occurred();
 }
@@ -239,7 +340,7 @@ static bool run_on_current_stream(call *c, PyObject *launch, nvfp4_status *statu
         const nvfp4_plan *plan = PyLong_AsVoidPtr(PyTuple_GetItem(launch, PLAN));
         PyThreadState *thread = PyEval_SaveThread();
         pthread_mutex_lock(&stream_locks[stream % STREAM_LOCKS]);
-        *status = run(plan, operands, (nvfp4_stream)stream);
+        *status = native.run(plan, operands, (nvfp4_stream)stream);
         pthread_mutex_unlock(&stream_locks[stream % STREAM_LOCKS]);
         PyEval_RestoreThread(thread);
     }
@@ -256,6 +357,18 @@ static void leave_gpu(PyObject *previous)
         PyErr_Restore(type, value, traceback);
 }
 
+static PyObject *result_of(const call *c, PyObject *launch)
+{
+    Py_ssize_t first = PyLong_AsSsize_t(PyTuple_GetItem(launch, RESULT));
+    Py_ssize_t length = PyLong_AsSsize_t(PyTuple_GetItem(launch, LIST_LENGTH));
+    if (!length)
+        return Py_NewRef(c->leaves[first].object);
+    PyObject *list = PyList_New(length);
+    for (Py_ssize_t i = 0; list && i < length; i++)
+        PyList_SetItem(list, i, Py_NewRef(c->leaves[first + i].object));
+    return list;
+}
+
 /* If `may_decline`, a call that the library refuses gives None. Nothing was launched then. */
 static PyObject *run_launch(call *c, PyObject *launch, bool may_decline)
 {
@@ -268,9 +381,9 @@ static PyObject *run_launch(call *c, PyObject *launch, bool may_decline)
         leave_gpu(previous);
     Py_DECREF(previous);
     if (!ran || PyErr_Occurred())
-        return NULL;
+        return fail();
     if (status == NVFP4_OK)
-        return PyObject_GetItem(c->leaves, PyTuple_GetItem(launch, RESULT));
+        return result_of(c, launch);
     if (status == NVFP4_ERROR_INVALID_ARGUMENT && may_decline)
         Py_RETURN_NONE;
     return PyObject_CallFunction(hooks[CHECK], "i", (int)status);
@@ -285,9 +398,9 @@ static PyObject *launcher_form(PyObject *module, PyObject *arguments)
 {
     (void)module;
     call c;
-    PyObject *form = form_of(&c, arguments);
-    Py_XDECREF(c.leaves);
-    return form;
+    PyObject *key = form_of(&c, arguments);
+    release(&c);
+    return key;
 }
 
 static PyObject *launcher_repeat(PyObject *module, PyObject *const *given, Py_ssize_t count)
@@ -296,8 +409,8 @@ static PyObject *launcher_repeat(PyObject *module, PyObject *const *given, Py_ss
     if (!has_two_arguments(count))
         return NULL;
     call c;
-    PyObject *form = form_of(&c, given[1]);
-    PyObject *launch = form ? PyDict_GetItemWithError(given[0], form) : NULL, *result = NULL;
+    PyObject *key = form_of(&c, given[1]);
+    PyObject *launch = key ? PyDict_GetItemWithError(given[0], key) : NULL, *result = NULL;
     if (launch) {
         Py_INCREF(launch);
         result = run_launch(&c, launch, true);
@@ -305,8 +418,8 @@ static PyObject *launcher_repeat(PyObject *module, PyObject *const *given, Py_ss
     } else if (!PyErr_Occurred()) {
         result = Py_NewRef(Py_None);
     }
-    Py_XDECREF(form);
-    Py_XDECREF(c.leaves);
+    Py_XDECREF(key);
+    release(&c);
     return result;
 }
 
@@ -316,22 +429,22 @@ static PyObject *launcher_launch(PyObject *module, PyObject *const *given, Py_ss
     if (!has_two_arguments(count))
         return NULL;
     call c;
-    PyObject *result = describe(&c, given[1], false) ? run_launch(&c, given[0], false) : NULL;
-    Py_XDECREF(c.leaves);
+    PyObject *result = describe(&c, NULL, given[1]) ? run_launch(&c, given[0], false) : fail();
+    release(&c);
     return result;
 }
 
 static PyObject *launcher_connect(PyObject *module, PyObject *given)
 {
     (void)module;
-    if (PyTuple_Size(given) != HOOK_COUNT)
+    if (PyTuple_Size(given) != HOOK_COUNT || PyBytes_Size(PyTuple_GetItem(given, C_FUNCTIONS)) != sizeof native)
         return PyErr_Format(PyExc_ImportError, "the launcher was built for another version of nvfp4; build it again");
     Py_XDECREF(connection);
     connection = Py_NewRef(given);
     for (int i = 0; i < HOOK_COUNT; i++)
         hooks[i] = PyTuple_GetItem(given, i);
-    *(void **)&run = PyLong_AsVoidPtr(hooks[RUN]);
-    *(void **)&capture_info = PyLong_AsVoidPtr(hooks[CAPTURE_INFO]);
+    handle_offset = PyLong_AsSize_t(hooks[HANDLE_OFFSET]);
+    memcpy(&native, PyBytes_AsString(hooks[C_FUNCTIONS]), sizeof native);
     Py_RETURN_NONE;
 }
 
@@ -353,9 +466,6 @@ PyMODINIT_FUNC PyInit_launcher(void)
 {
     for (int i = 0; i < STREAM_LOCKS; i++)
         pthread_mutex_init(&stream_locks[i], NULL);
-    dtype_name = PyUnicode_InternFromString("dtype");
-    device_name = PyUnicode_InternFromString("device");
-    shape_name = PyUnicode_InternFromString("shape");
     requires_grad_name = PyUnicode_InternFromString("requires_grad");
     return PyErr_Occurred() ? NULL : PyModule_Create(&definition);
 }

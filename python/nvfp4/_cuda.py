@@ -1,10 +1,10 @@
-"""Everything that the package asks of CUDA, through PyTorch or the driver."""
+"""Everything that the package asks of CUDA, through PyTorch or the driver, and how the launcher reads a tensor."""
 
 import contextlib
 import ctypes
 import functools
 from collections.abc import Callable, Iterator
-from ctypes import byref, c_char_p, c_int, c_size_t, c_uint64, c_void_p
+from ctypes import POINTER, byref, c_char_p, c_int, c_int64, c_size_t, c_uint64, c_void_p
 from typing import Any, NamedTuple
 
 import torch
@@ -16,6 +16,51 @@ _CAPTURE_MODE_RELAXED = 2
 _STREAM_NON_BLOCKING = 1
 
 address: Callable[[torch.Tensor], int] = torch.Tensor.data_ptr
+
+
+class Shim(NamedTuple):
+    """The functions of PyTorch's stable C interface that the launcher calls, less their prefix `aoti_torch_`."""
+
+    get_data_ptr: Any
+    get_dim: Any
+    get_sizes: Any
+    get_strides: Any
+    get_dtype: Any
+    get_device_type: Any
+    get_device_index: Any
+    grad_mode_is_enabled: Any
+
+
+def shim() -> Shim:
+    loaded = ctypes.PyDLL(torch._C.__file__)  # the search for a name goes on in the libraries that it needs
+    return Shim(*(getattr(loaded, f"aoti_torch_{name}") for name in Shim._fields))
+
+
+def _holds_itself_at(tensor: torch.Tensor, offset: int) -> bool:
+    if c_void_p.from_address(id(tensor) + offset).value != tensor._cdata:
+        return False
+    handle, functions = c_void_p(id(tensor) + offset), shim()
+    dimensions, sizes, strides = c_int64(), POINTER(c_int64)(), POINTER(c_int64)()
+    questions = (functions.get_dim, dimensions), (functions.get_sizes, sizes), (functions.get_strides, strides)
+    if any(ask(handle, byref(answer)) for ask, answer in questions) or dimensions.value != tensor.dim():
+        return False
+    return sizes[: tensor.dim()] == list(tensor.shape) and strides[: tensor.dim()] == list(tensor.stride())
+
+
+@functools.cache
+def handle_offset() -> int:
+    """Where a tensor's Python object keeps the at::Tensor, whose address is the handle that `Shim` takes.
+
+    That differs between versions of PyTorch, and the oldest have no function that tells. So it is found by trial.
+    """
+    empty = torch._C._dynamo.guards._empty_strided_cpu  # type: ignore[attr-defined]  # which no mode intercepts
+    probes = [empty((2, 3, 5), (1, 14, 2), torch.uint8), empty((7,), (3,), torch.float32)]
+    offsets = range(object.__basicsize__, torch._C.TensorBase.__basicsize__, ctypes.sizeof(c_void_p))
+    with torch._C.DisableTorchFunction():
+        found = [offset for offset in offsets if all(_holds_itself_at(probe, offset) for probe in probes)]
+    if len(found) != 1:
+        raise Error(f"cannot read the tensors of PyTorch {torch.__version__}; use a newer nvfp4, or an older PyTorch")
+    return found[0]
 
 
 class Hooks(NamedTuple):

@@ -44,7 +44,8 @@ class Launch(NamedTuple):
     operands: bytes  # nvfp4_operand[], with offsets for addresses
     sources: bytes  # int32_t[]: each operand's leaf, or -1
     allocations: tuple[tuple[tuple[int, ...], tuple[int, ...], torch.dtype], ...]
-    result: int | slice
+    result: int  # its first leaf
+    list_length: int  # 0 if the result is one tensor
     needs_counters: bool
     checks_overlap: bool
 
@@ -147,14 +148,14 @@ def bind(call: Call, problem: Problem, context: _runtime.Context, names: Sequenc
         if not is_empty:
             operands += operand
             sources.append(-1 if name is None else leaf[name])
-    first = leaf[next(iter(outputs))]
     return Launch(
         plan,
         context.gpu,
         bytes(operands) + bytes(_abi.Operand()),
         sources.tobytes(),
         tuple((tuple(tensor.shape), tensor.stride(), tensor.dtype) for tensor in made.values()),
-        slice(first, first + len(outputs)) if call.operation == "grouped" else first,
+        leaf[next(iter(outputs))],
+        len(outputs) if call.operation == "grouped" else 0,
         workspace > 0,
         "out" in call.operands and call.operands["out"].numel() > 0,
     )

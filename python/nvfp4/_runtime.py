@@ -197,13 +197,13 @@ def launcher() -> Any:
     intercepted = [private._len_torch_dispatch_stack, private._are_functorch_transforms_active]
     if hasattr(torch.jit, "trace"):  # which PyTorch 2.16 no longer has
         intercepted.append(private._is_tracing)
-    c_functions: tuple[Any, ...] = _abi.library().nvfp4_run, hooks.capture_info
+    c_functions: tuple[Any, ...] = *_cuda.shim(), hooks.capture_info, _abi.library().nvfp4_run
+    addresses = (c_void_p * len(c_functions))(*(ctypes.cast(function, c_void_p) for function in c_functions))
     module.connect(
         (
-            *(torch.Tensor, torch.nn.Parameter, torch.dtype, _cuda.address, torch.Tensor.stride),
+            *(torch.Tensor, torch.nn.Parameter, torch.dtype, _cuda.handle_offset()),
             *(hooks.empty, hooks.current_stream, hooks.enter_gpu, hooks.leave_gpu),
-            *(torch.is_grad_enabled, tuple(intercepted), _workspace_counters, _abi.check),
-            *(ctypes.cast(function, c_void_p).value for function in c_functions),
+            *(tuple(intercepted), _workspace_counters, _abi.check, bytes(addresses)),
         )
     )
     repeat = module.repeat

@@ -1,6 +1,6 @@
 """Runs the package on the simulated GPU, with CPU tensors standing in for device tensors.
 
-Three functions of nvfp4._cuda are replaced. `address` copies a tensor's storage into simulated memory of exactly its
+Four functions of nvfp4._cuda are replaced. `address` copies a tensor's storage into simulated memory of exactly its
 size, and whatever a launch changed is copied back. Everything else is the real path, down to the PTX.
 """
 
@@ -28,6 +28,10 @@ class Simulator:
         self.real_hooks = _cuda.hooks
         _cuda.ordinal, _cuda.address, _cuda.hooks = self.ordinal, self.address, lambda: hooks
 
+        self.handle_offset, self.real_shim = _cuda.handle_offset(), _cuda.shim()
+        shim = self.real_shim._replace(get_data_ptr=CFUNCTYPE(c_int, c_void_p, POINTER(c_void_p))(self.get_data_ptr))
+        _cuda.shim = lambda: shim
+
         signature = CFUNCTYPE(c_int, c_void_p, c_void_p, c_void_p)
         self.launch = signature(("nvfp4_run", _abi.library()))
         _abi.library().nvfp4_run = signature(self.run)
@@ -48,6 +52,12 @@ class Simulator:
     def run(self, *arguments):
         status = self.launch(*arguments)
         self.copy_back()
+        return status
+
+    def get_data_ptr(self, handle, address):
+        status = self.real_shim.get_data_ptr(c_void_p(handle), address)
+        if not status:
+            address[0] = self.address(ctypes.cast(handle - self.handle_offset, ctypes.py_object).value)
         return status
 
     def address(self, tensor):
