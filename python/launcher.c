@@ -14,7 +14,7 @@
 enum { ALIGNMENT = 16, MAX_LEAVES = 16 * NVFP4_MAX_GROUPS, STREAM_LOCKS = 61, CAPTURE_ACTIVE = 1 };
 
 /* Launch's fields. */
-enum { PLAN, GPU, OPERANDS, SOURCES, ALLOCATIONS, RESULT, LIST_LENGTH, NEEDS_COUNTERS, CHECKS_OVERLAP };
+enum { PLAN, GPU, OPERANDS, SOURCES, ALLOCATIONS, RESULT, LIST_LENGTH, WORKSPACE, CHECKS_OVERLAP };
 
 /* What `connect` is given, in _runtime.py. */
 enum {
@@ -23,6 +23,8 @@ enum {
     DTYPE_TYPE,
     HANDLE_OFFSET,
     EMPTY,
+    ALLOCATE,
+    FREE,
     CURRENT_STREAM,
     ENTER_GPU,
     LEAVE_GPU,
@@ -75,6 +77,16 @@ typedef struct call {
 static PyObject *call_hook(int hook, PyObject *argument)
 {
     return PyObject_CallFunctionObjArgs(hooks[hook], argument, NULL);
+}
+
+/* For a hook that cleans up, and so runs after an error too. The earlier error wins. */
+static void undo_with(int hook, PyObject *argument)
+{
+    PyObject *type, *value, *traceback;
+    PyErr_Fetch(&type, &value, &traceback);
+    Py_XDECREF(call_hook(hook, argument));
+    if (type)
+        PyErr_Restore(type, value, traceback);
 }
 
 /* These two take over a new reference, or NULL after an error. */
@@ -320,41 +332,57 @@ static bool check_overlap(const nvfp4_operand *operands, size_t count)
     return true;
 }
 
-/* Returns false after a Python error. The counters, if there are any, come last before the end's marker. */
-static bool run_on_current_stream(call *c, PyObject *launch, nvfp4_status *status)
+static nvfp4_status run(PyObject *launch, const nvfp4_operand *operands, nvfp4_stream stream)
 {
-    PyObject *gpu = PyTuple_GetItem(launch, GPU), *template = PyTuple_GetItem(launch, OPERANDS);
-    uintptr_t stream = 0;
-    if (!to_address(call_hook(CURRENT_STREAM, gpu), &stream) || !allocate(c, PyTuple_GetItem(launch, ALLOCATIONS)))
-        return false;
-    size_t bytes = (size_t)PyBytes_Size(template), count = bytes / sizeof(nvfp4_operand) - 1;
-    nvfp4_operand *operands = PyMem_Malloc(bytes);
-    if (!operands)
-        return PyErr_NoMemory();
-    memcpy(operands, PyBytes_AsString(template), bytes);
-    bool ready = fill(c, (const void *)PyBytes_AsString(PyTuple_GetItem(launch, SOURCES)), count, operands) &&
-                 (PyTuple_GetItem(launch, CHECKS_OVERLAP) != Py_True || check_overlap(operands, count)) &&
-                 (PyTuple_GetItem(launch, NEEDS_COUNTERS) != Py_True ||
-                  find_counters(gpu, (nvfp4_stream)stream, &operands[count - 1]));
-    if (ready) {
-        const nvfp4_plan *plan = PyLong_AsVoidPtr(PyTuple_GetItem(launch, PLAN));
-        PyThreadState *thread = PyEval_SaveThread();
-        pthread_mutex_lock(&stream_locks[stream % STREAM_LOCKS]);
-        *status = native.run(plan, operands, (nvfp4_stream)stream);
-        pthread_mutex_unlock(&stream_locks[stream % STREAM_LOCKS]);
-        PyEval_RestoreThread(thread);
-    }
-    PyMem_Free(operands);
-    return ready;
+    const nvfp4_plan *plan = PyLong_AsVoidPtr(PyTuple_GetItem(launch, PLAN));
+    pthread_mutex_t *lock = &stream_locks[(uintptr_t)stream % STREAM_LOCKS];
+    PyThreadState *thread = PyEval_SaveThread();
+    pthread_mutex_lock(lock);
+    nvfp4_status status = native.run(plan, operands, stream);
+    pthread_mutex_unlock(lock);
+    PyEval_RestoreThread(thread);
+    return status;
 }
 
-static void leave_gpu(PyObject *previous)
+/* These two may also fail with a Python error, and then their status means nothing. */
+
+/* The last two operands are the workspace and its counters. PyTorch reuses freed memory in its stream's order. */
+static nvfp4_status run_with_workspace(PyObject *launch, nvfp4_operand *operands, size_t count, PyObject *stream)
 {
-    PyObject *type, *value, *traceback;
-    PyErr_Fetch(&type, &value, &traceback);
-    Py_XDECREF(call_hook(LEAVE_GPU, previous));
-    if (type)
-        PyErr_Restore(type, value, traceback);
+    nvfp4_stream handle = PyLong_AsVoidPtr(stream);
+    if (!find_counters(PyTuple_GetItem(launch, GPU), handle, &operands[count - 1]))
+        return NVFP4_OK;
+    PyObject *memory = PyObject_CallFunctionObjArgs(hooks[ALLOCATE], PyTuple_GetItem(launch, WORKSPACE), stream, NULL);
+    if (!memory)
+        return NVFP4_OK;
+    operands[count - 2].device = PyLong_AsVoidPtr(memory);
+    nvfp4_status status = run(launch, operands, handle);
+    undo_with(FREE, memory);
+    Py_DECREF(memory);
+    return status;
+}
+
+static nvfp4_status run_on_current_stream(const call *c, PyObject *launch)
+{
+    PyObject *template = PyTuple_GetItem(launch, OPERANDS), *stream = NULL;
+    size_t bytes = (size_t)PyBytes_Size(template), count = bytes / sizeof(nvfp4_operand) - 1;
+    nvfp4_operand *operands = PyMem_Malloc(bytes);
+    if (!operands) {
+        PyErr_NoMemory();
+        return NVFP4_OK;
+    }
+    memcpy(operands, PyBytes_AsString(template), bytes);
+    if (fill(c, (const void *)PyBytes_AsString(PyTuple_GetItem(launch, SOURCES)), count, operands) &&
+        (PyTuple_GetItem(launch, CHECKS_OVERLAP) != Py_True || check_overlap(operands, count)))
+        stream = call_hook(CURRENT_STREAM, PyTuple_GetItem(launch, GPU));
+    nvfp4_status status = NVFP4_OK;
+    if (stream && PyObject_IsTrue(PyTuple_GetItem(launch, WORKSPACE)))
+        status = run_with_workspace(launch, operands, count, stream);
+    else if (stream)
+        status = run(launch, operands, PyLong_AsVoidPtr(stream));
+    Py_XDECREF(stream);
+    PyMem_Free(operands);
+    return status;
 }
 
 static PyObject *result_of(const call *c, PyObject *launch)
@@ -375,12 +403,12 @@ static PyObject *run_launch(call *c, PyObject *launch, bool may_decline)
     PyObject *gpu = PyTuple_GetItem(launch, GPU), *previous = call_hook(ENTER_GPU, gpu);
     if (!previous)
         return NULL;
-    nvfp4_status status = NVFP4_OK;
-    bool ran = run_on_current_stream(c, launch, &status);
+    bool allocated = allocate(c, PyTuple_GetItem(launch, ALLOCATIONS));
+    nvfp4_status status = allocated ? run_on_current_stream(c, launch) : NVFP4_OK;
     if (previous != gpu) /* small numbers are one object each */
-        leave_gpu(previous);
+        undo_with(LEAVE_GPU, previous);
     Py_DECREF(previous);
-    if (!ran || PyErr_Occurred())
+    if (!allocated || PyErr_Occurred())
         return fail();
     if (status == NVFP4_OK)
         return result_of(c, launch);

@@ -67,6 +67,8 @@ class Hooks(NamedTuple):
     """What the launcher calls for each launch."""
 
     empty: Callable[[tuple[int, ...], tuple[int, ...], torch.dtype], torch.Tensor]
+    allocate: Callable[[int, int], int]  # from a size and a stream, to an address
+    free: Callable[[int], None]
     current_stream: Callable[[int], int]
     enter_gpu: Callable[[int], int]
     leave_gpu: Callable[[int], int]
@@ -74,10 +76,12 @@ class Hooks(NamedTuple):
 
 
 def hooks() -> Hooks:
-    # What PyTorch's own generated code calls. Their public forms take microseconds each.
+    # Their public forms take microseconds each. The C shim has some, but would turn running out of memory into a code.
     private: Any = torch._C
     return Hooks(
         private._dynamo.guards._empty_strided_cuda,
+        private._cuda_cudaCachingAllocator_raw_alloc,
+        private._cuda_cudaCachingAllocator_raw_delete,
         private._cuda_getCurrentRawStream,
         private._cuda_exchangeDevice,
         private._cuda_maybeExchangeDevice,

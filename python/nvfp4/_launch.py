@@ -46,7 +46,7 @@ class Launch(NamedTuple):
     allocations: tuple[tuple[tuple[int, ...], tuple[int, ...], torch.dtype], ...]
     result: int  # its first leaf
     list_length: int  # 0 if the result is one tensor
-    needs_counters: bool
+    workspace: int  # in bytes
     checks_overlap: bool
 
 
@@ -134,8 +134,7 @@ def bind(call: Call, problem: Problem, context: _runtime.Context, names: Sequenc
     outputs = _call.outputs(call)
     new = {name: output for name, output in outputs.items() if name not in call.operands}
     if workspace := _abi.library().nvfp4_plan_workspace_size_for(plan, sum(problem.tokens) if problem.tokens else 1):
-        new["workspace"] = (workspace,), torch.uint8
-        matched.append(("workspace", _abi.Operand(_abi.OPERANDS["workspace"])))
+        matched.append((None, _abi.Operand(_abi.OPERANDS["workspace"], size=workspace)))
         matched.append((None, _abi.Operand(_abi.OPERANDS["counters"], size=_abi.COUNTER_BYTES)))
     made = {name: torch.empty(shape, dtype=dtype, device="meta") for name, (shape, dtype) in new.items()}
     leaf = {name: index for index, name in enumerate((*names, *made))}
@@ -156,7 +155,7 @@ def bind(call: Call, problem: Problem, context: _runtime.Context, names: Sequenc
         tuple((tuple(tensor.shape), tensor.stride(), tensor.dtype) for tensor in made.values()),
         leaf[next(iter(outputs))],
         len(outputs) if call.operation == "grouped" else 0,
-        workspace > 0,
+        workspace,
         "out" in call.operands and call.operands["out"].numel() > 0,
     )
 

@@ -202,7 +202,7 @@ def launcher() -> Any:
     module.connect(
         (
             *(torch.Tensor, torch.nn.Parameter, torch.dtype, _cuda.handle_offset()),
-            *(hooks.empty, hooks.current_stream, hooks.enter_gpu, hooks.leave_gpu),
+            *(hooks.empty, hooks.allocate, hooks.free, hooks.current_stream, hooks.enter_gpu, hooks.leave_gpu),
             *(tuple(intercepted), _workspace_counters, _abi.check, bytes(addresses)),
         )
     )

@@ -5,6 +5,7 @@ size, and whatever a launch changed is copied back. Everything else is the real 
 """
 
 import ctypes
+import math
 import os
 from ctypes import CFUNCTYPE, POINTER, c_int, c_size_t, c_uint64, c_void_p
 from pathlib import Path
@@ -19,12 +20,15 @@ class Simulator:
         self.driver = ctypes.CDLL(str(Path(folder, "libcuda.so.1")))
         self.stream = 0
         self.capture = 0  # its number, while a graph is being captured. Nothing may be copied or freed then
+        self.room = math.inf  # for a workspace, in bytes
         self.copies = {}
         self.fresh = set()
-        self.allocated = []  # the bytes of each tensor that the launcher asked for
+        self.allocated = []  # the bytes of each workspace that the launcher asked for
+        self.held = set()  # the addresses of those that it has not freed
         os.environ["NVFP4_COMPILER_PATH"] = str(folder)
         capture_info = CFUNCTYPE(c_int, c_void_p, POINTER(c_int), POINTER(c_uint64))(self.capture_info)
-        hooks = _cuda.Hooks(self.empty, lambda gpu: self.stream, lambda gpu: 0, lambda gpu: 0, capture_info)
+        memory = self.empty, self.allocate, self.held.remove
+        hooks = _cuda.Hooks(*memory, lambda gpu: self.stream, lambda gpu: 0, lambda gpu: 0, capture_info)
         self.real_hooks = _cuda.hooks
         _cuda.ordinal, _cuda.address, _cuda.hooks = self.ordinal, self.address, lambda: hooks
 
@@ -42,8 +46,16 @@ class Simulator:
     def empty(self, shape, strides, dtype):
         tensor = torch._C._dynamo.guards._empty_strided_cpu(shape, strides, dtype)
         ctypes.memset(tensor.data_ptr(), 0xFF, tensor.nbytes)
-        self.allocated.append(tensor.nbytes)
         return tensor
+
+    def allocate(self, size, stream):
+        assert stream == self.stream
+        if size > self.room:
+            raise torch.OutOfMemoryError(f"no room for {size} bytes")
+        address = self.address(self.empty((size,), (1,), torch.uint8))
+        self.allocated.append(size)
+        self.held.add(address)
+        return address
 
     def capture_info(self, stream, status, number):
         status[0], number[0] = bool(self.capture), self.capture
@@ -94,6 +106,7 @@ class Simulator:
         self.copies.clear()
         self.fresh.clear()
         self.allocated.clear()
+        assert not self.held
 
 
 def start():

@@ -303,6 +303,21 @@ def test_a_call_asks_pytorch_for_the_workspace_of_its_own_size(simulator, device
     assert sizes[1] - sizes[0] >= 63 * 256 * 2
 
 
+def test_a_workspace_is_freed_after_a_refusal_and_its_lack_is_pytorchs_error(simulator, device, monkeypatch):
+    stack, (x, ids, route) = fp4(device, 2, 32, 32), inputs(device, 3)
+    layer = functools.partial(nvfp4.moe, x, ids, route, None, None, *stack, *stack, up_scale_2=0.5)
+    expected = layer(down_scale_2=0.5)
+    with pytest.raises(ValueError, match="down_global_scale"):
+        layer(down_scale_2=float("nan"))
+    assert len(simulator.allocated) > 1
+    assert not simulator.held
+    with monkeypatch.context() as patch:
+        patch.setattr(simulator, "room", 0)
+        with pytest.raises(torch.OutOfMemoryError):
+            layer(down_scale_2=0.5)
+    assert same_bits(layer(down_scale_2=0.5), expected)
+
+
 def test_a_one_token_layer_of_experts_holds_no_memory_on_four_streams(gpu):
     nvfp4.configure(cache_dir="")
     up, down = ([part.expand(256, -1, -1) for part in fp4(gpu, 1, *shape)] for shape in ((2048, 7168), (7168, 2048)))
