@@ -89,22 +89,12 @@ static void undo_with(int hook, PyObject *argument)
         PyErr_Restore(type, value, traceback);
 }
 
-/* These two take over a new reference, or NULL after an error. */
-
+/* Takes over a new reference, or NULL after an error. */
 static bool is_false(PyObject *value)
 {
     bool result = value && PyObject_IsTrue(value) == 0;
     Py_XDECREF(value);
     return result;
-}
-
-static bool to_address(PyObject *number, uintptr_t *address)
-{
-    if (!number)
-        return false;
-    *address = (uintptr_t)PyLong_AsVoidPtr(number);
-    Py_DECREF(number);
-    return *address || !PyErr_Occurred();
 }
 
 static bool is_instance(PyObject *object, int type_hook)
@@ -288,18 +278,30 @@ static PyObject *fail(void)
     return NULL;
 }
 
+/* Counters are never freed or moved, so the last ones found are kept, under the GIL. */
 static bool find_counters(PyObject *gpu, nvfp4_stream stream, nvfp4_operand *counters)
 {
+    static struct place {
+        unsigned long long gpu, stream, capture;
+    } last_place;
+    static uintptr_t last_address;
     int status = 0;
     uint64_t capture = 0;
     if (native.capture_info(stream, &status, &capture) != 0 || status != CAPTURE_ACTIVE)
         capture = 0;
-    PyObject *key = Py_BuildValue("OKK", gpu, (unsigned long long)(uintptr_t)stream, (unsigned long long)capture);
-    uintptr_t address = 0;
-    bool found = key && to_address(PyObject_GetItem(hooks[COUNTERS], key), &address);
-    Py_XDECREF(key);
-    counters->device = (const void *)address;
-    return found;
+    struct place place = {PyLong_AsSize_t(gpu), (uintptr_t)stream, capture};
+    if (!last_address || memcmp(&place, &last_place, sizeof place) != 0) {
+        PyObject *key = Py_BuildValue("KKK", place.gpu, place.stream, place.capture);
+        PyObject *address = key ? PyObject_GetItem(hooks[COUNTERS], key) : NULL;
+        Py_XDECREF(key);
+        if (!address)
+            return false;
+        last_place = place;
+        last_address = (uintptr_t)PyLong_AsVoidPtr(address);
+        Py_DECREF(address);
+    }
+    counters->device = (const void *)last_address;
+    return true;
 }
 
 /* An operand with a size holds an offset into its source, a tensor. One without takes its source's value. */
