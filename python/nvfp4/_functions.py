@@ -39,8 +39,8 @@ def _product(arguments: tuple[Any, ...]) -> Any:
     result = None if is_dynamo_compiling() else _runtime.repeat(_runtime.launches, arguments)
     if result is None:
         return _general(arguments)
-    if isinstance(arguments[-1], Tensor):
-        torch.autograd.graph.increment_version(result)  # of `out`, which autograd may have saved
+    if result is arguments[-1]:  # `out`, which autograd may have saved
+        torch.autograd.graph.increment_version(result)
     return result
 
 
