@@ -2,18 +2,21 @@
 
 import ctypes
 import functools
+import gc
 import logging
 import os
 import signal
 import subprocess
 import sys
 import warnings
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
 from reference import assert_close, fp4, half, same_bits
 from torch._dynamo.testing import CompileCounterWithBackend
+from torch._subclasses import FakeTensorMode
 from torch.fx.experimental.proxy_tensor import make_fx
 
 import _nvfp4
@@ -178,6 +181,77 @@ def test_a_call_like_an_earlier_one_is_not_checked_again(device, monkeypatch):
     monkeypatch.setattr(_functions, "_general", None)
     monkeypatch.setattr(_launch, "run_first", None)
     assert all(map(same_bits, run(*again), expected))
+
+
+def test_arguments_that_the_checks_tell_apart_have_different_forms(device):
+    class Weight(torch.nn.Parameter):
+        pass
+
+    form, flat = _runtime.launcher().form, torch.zeros(1024, dtype=torch.uint8, device=device)
+    matrix, wide = flat[:16].view(4, 4), torch.zeros(1, device=device).expand(2**40 + 1)
+    tensors = [matrix, matrix.T, matrix[None], matrix[:, :2], flat[8:24].view(4, 4), matrix.view(torch.int8)]
+    tensors += [flat[:0], flat[0], flat[:1], flat[:128], flat[:256], flat[:256:2], wide, wide[: 2**32 + 1], wide[:1]]
+    tensors += [matrix.to("meta"), Weight(matrix, requires_grad=False)]
+    values = [None, False, True, 0, 1, -1, 2**32, 2**63 - 1, 1.0, "", "\0", "a", "é", torch.half, torch.bfloat16]
+    calls = [(one,) for one in (*tensors, *values, (), (None,), (1, 2))]
+    calls += [(), (None, None), ("ab", "c"), ("a", "bc"), ((1,), 2), (1, (2,))]
+    calls += [("a" * 5000 + end,) for end in "ab"] + [([matrix] * 500 + [last],) for last in tensors[:2]]
+    assert len({form(call) for call in calls} - {None}) == len(calls)
+    assert form((matrix, 1.0, [1, 2], "ab")) == form((flat[16:32].view(4, 4), 2.0, (1, 2), "AB".lower()))
+
+
+def test_what_the_launcher_cannot_read_has_no_form(device):
+    class Subclass(torch.Tensor):
+        pass
+
+    form, x = _runtime.launcher().form, half(device, 2, K)
+    learning = x.clone().requires_grad_()
+    for value in (x.as_subclass(Subclass), x.to_sparse(), learning, 2**64, object(), [[x]], [x] * 5000):
+        assert form((value,)) is None
+    with torch.no_grad():
+        assert form((learning,)) == form((x,))
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda x, other: x.set_(other),
+        lambda x, other: setattr(x, "data", other.half()),
+        lambda x, other: x.resize_(5, K).copy_(other[:1]),
+        lambda x, other: x.as_strided_((2, K), (2 * K, 1)),
+        lambda x, other: x.unsqueeze_(0),
+        torch.utils.swap_tensors,
+    ],
+)
+def test_a_tensor_that_changed_in_place_is_read_afresh(device, change):
+    x, weight = half(device, 3, K), fp4(device, N, K)
+    nvfp4.linear(x, *weight, weight_scale_2=1.0)
+    change(x, half(device, 3, K))
+    assert_close(nvfp4.linear(x, *weight, weight_scale_2=1.0), x.double() @ weight.exact.T, x.dtype)
+
+
+def test_the_launcher_keeps_no_reference(device):
+    x, weight, scale = half(device, 3, K), fp4(device, N, K), float("nan")
+    before = sys.getrefcount(x), sys.getrefcount(scale)
+    for _ in range(2):
+        results = nvfp4.grouped([x, x], [weight.values] * 2, [weight.scales] * 2, weight_scale_2=1.0)
+        with pytest.raises(ValueError, match="global_scale"):
+            nvfp4.linear(x, *weight, weight_scale_2=scale)
+    watched = weakref.ref(results.pop())
+    gc.collect()
+    assert watched() is None
+    assert (sys.getrefcount(x), sys.getrefcount(scale)) == before
+
+
+def test_a_tensors_handle_is_found_under_any_mode_and_never_guessed(monkeypatch):
+    find = _cuda.handle_offset.__wrapped__
+    with torch.device("meta"), FakeTensorMode():
+        offset = find()
+    assert offset == _cuda.handle_offset()
+    shim = _cuda.shim()
+    monkeypatch.setattr(_cuda, "shim", lambda: shim._replace(get_sizes=shim.get_strides))
+    with pytest.raises(nvfp4.Error, match="cannot read the tensors of PyTorch"):
+        find()
 
 
 def test_whatever_watches_the_dispatcher_sees_a_repeated_call(device):
