@@ -56,79 +56,22 @@ void nvfp4_problem_destroy(nvfp4_problem *problem)
     free(problem);
 }
 
-nvfp4_status nvfp4_problem_gemv(const nvfp4_gemv_desc *desc, nvfp4_problem **problem)
-{
-    return make_problem(NV4_OP_GEMV, desc, problem);
-}
+/* Defines nvfp4_problem_<name> and nvfp4_plan_<name>. */
+#define DESCRIPTOR_CALLS(name, op)                                                              \
+    nvfp4_status nvfp4_problem_##name(const nvfp4_##name##_desc *desc, nvfp4_problem **problem) \
+    {                                                                                           \
+        return make_problem(op, desc, problem);                                                 \
+    }                                                                                           \
+    nvfp4_status nvfp4_plan_##name(nvfp4_context *context, const nvfp4_##name##_desc *desc,     \
+                                   const nvfp4_plan_options *options, nvfp4_plan **plan)        \
+    {                                                                                           \
+        return make_plan(op, context, desc, options, plan);                                     \
+    }
 
-nvfp4_status nvfp4_plan_gemv(nvfp4_context *context, const nvfp4_gemv_desc *desc, const nvfp4_plan_options *options,
-                             nvfp4_plan **plan)
-{
-    return make_plan(NV4_OP_GEMV, context, desc, options, plan);
-}
-
-nvfp4_status nvfp4_problem_gemm(const nvfp4_gemm_desc *desc, nvfp4_problem **problem)
-{
-    return make_problem(NV4_OP_GEMM, desc, problem);
-}
-
-nvfp4_status nvfp4_plan_gemm(nvfp4_context *context, const nvfp4_gemm_desc *desc, const nvfp4_plan_options *options,
-                             nvfp4_plan **plan)
-{
-    return make_plan(NV4_OP_GEMM, context, desc, options, plan);
-}
-
-nvfp4_status nvfp4_problem_dual(const nvfp4_dual_desc *desc, nvfp4_problem **problem)
-{
-    return make_problem(NV4_OP_DUAL, desc, problem);
-}
-
-nvfp4_status nvfp4_plan_dual(nvfp4_context *context, const nvfp4_dual_desc *desc, const nvfp4_plan_options *options,
-                             nvfp4_plan **plan)
-{
-    return make_plan(NV4_OP_DUAL, context, desc, options, plan);
-}
-
-nvfp4_status nvfp4_problem_grouped(const nvfp4_grouped_desc *desc, nvfp4_problem **problem)
-{
-    return make_problem(NV4_OP_GROUPED, desc, problem);
-}
-
-nvfp4_status nvfp4_plan_grouped(nvfp4_context *context, const nvfp4_grouped_desc *desc,
-                                const nvfp4_plan_options *options, nvfp4_plan **plan)
-{
-    return make_plan(NV4_OP_GROUPED, context, desc, options, plan);
-}
-
-nvfp4_status nvfp4_problem_experts(const nvfp4_experts_desc *desc, nvfp4_problem **problem)
-{
-    return make_problem(NV4_OP_EXPERTS, desc, problem);
-}
-
-nvfp4_status nvfp4_plan_experts(nvfp4_context *context, const nvfp4_experts_desc *desc,
-                                const nvfp4_plan_options *options, nvfp4_plan **plan)
-{
-    return make_plan(NV4_OP_EXPERTS, context, desc, options, plan);
-}
-
-nvfp4_status nvfp4_problem_moe(const nvfp4_moe_desc *desc, nvfp4_problem **problem)
-{
-    return make_problem(NV4_OP_MOE, desc, problem);
-}
-
-nvfp4_status nvfp4_plan_moe(nvfp4_context *context, const nvfp4_moe_desc *desc, const nvfp4_plan_options *options,
-                            nvfp4_plan **plan)
-{
-    return make_plan(NV4_OP_MOE, context, desc, options, plan);
-}
-
-nvfp4_status nvfp4_problem_quantize(const nvfp4_quantize_desc *desc, nvfp4_problem **problem)
-{
-    return make_problem(NV4_OP_QUANTIZE, desc, problem);
-}
-
-nvfp4_status nvfp4_plan_quantize(nvfp4_context *context, const nvfp4_quantize_desc *desc,
-                                 const nvfp4_plan_options *options, nvfp4_plan **plan)
-{
-    return make_plan(NV4_OP_QUANTIZE, context, desc, options, plan);
-}
+DESCRIPTOR_CALLS(gemv, NV4_OP_GEMV)
+DESCRIPTOR_CALLS(gemm, NV4_OP_GEMM)
+DESCRIPTOR_CALLS(dual, NV4_OP_DUAL)
+DESCRIPTOR_CALLS(grouped, NV4_OP_GROUPED)
+DESCRIPTOR_CALLS(experts, NV4_OP_EXPERTS)
+DESCRIPTOR_CALLS(moe, NV4_OP_MOE)
+DESCRIPTOR_CALLS(quantize, NV4_OP_QUANTIZE)
