@@ -22,24 +22,19 @@
     X(cuCtxPushCurrent, 4000, (CUcontext context)) \
     X(cuCtxPopCurrent, 4000, (CUcontext *context)) \
     X(cuCtxGetDevice, 2000, (CUdevice *device)) \
-    X(cuCtxSynchronize, 2000, (void)) \
     X(cuModuleLoadData, 2000, (CUmodule *module, const void *image)) \
     X(cuModuleUnload, 2000, (CUmodule module)) \
     X(cuModuleGetFunction, 2000, (CUfunction *function, CUmodule module, const char *name)) \
     X(cuFuncGetAttribute, 2020, (int *value, CUfunction_attribute attribute, CUfunction function)) \
     X(cuFuncSetAttribute, 9000, (CUfunction function, CUfunction_attribute attribute, int value)) \
-    X(cuOccupancyMaxActiveBlocksPerMultiprocessor, 6050, \
-      (int *blocks, CUfunction function, int threads, size_t shared_bytes)) \
     X(cuOccupancyMaxActiveClusters, 11070, (int *clusters, CUfunction function, const CUlaunchConfig *config)) \
     X(cuMemAlloc, 3020, (CUdeviceptr *pointer, size_t bytes)) \
     X(cuMemFree, 3020, (CUdeviceptr pointer)) \
     X(cuMemGetInfo, 3020, (size_t *free_bytes, size_t *total_bytes)) \
     X(cuMemcpyHtoD, 3020, (CUdeviceptr to, const void *from, size_t bytes)) \
     X(cuMemcpyDtoH, 3020, (void *to, CUdeviceptr from, size_t bytes)) \
-    X(cuMemcpyDtoD, 3020, (CUdeviceptr to, CUdeviceptr from, size_t bytes)) \
     X(cuMemcpyHtoDAsync, 3020, (CUdeviceptr to, const void *from, size_t bytes, CUstream stream)) \
     X(cuMemcpyDtoHAsync, 3020, (void *to, CUdeviceptr from, size_t bytes, CUstream stream)) \
-    X(cuMemcpyDtoDAsync, 3020, (CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream stream)) \
     X(cuMemsetD8, 3020, (CUdeviceptr to, unsigned char value, size_t count)) \
     X(cuMemsetD8Async, 3020, (CUdeviceptr to, unsigned char value, size_t count, CUstream stream)) \
     X(cuMemsetD32Async, 3020, (CUdeviceptr to, unsigned value, size_t count, CUstream stream)) \
@@ -47,19 +42,14 @@
     X(cuStreamDestroy, 4000, (CUstream stream)) \
     X(cuStreamSynchronize, 2000, (CUstream stream)) \
     X(cuStreamQuery, 2000, (CUstream stream)) \
-    X(cuStreamWaitEvent, 3020, (CUstream stream, CUevent event, unsigned flags)) \
     X(cuStreamBeginCapture, 10010, (CUstream stream, CUstreamCaptureMode mode)) \
     X(cuStreamEndCapture, 10000, (CUstream stream, CUgraph *graph)) \
-    X(cuStreamIsCapturing, 10000, (CUstream stream, CUstreamCaptureStatus *status)) \
     X(cuThreadExchangeStreamCaptureMode, 10010, (CUstreamCaptureMode *mode)) \
     X(cuEventCreate, 2000, (CUevent *event, unsigned flags)) \
     X(cuEventDestroy, 4000, (CUevent event)) \
     X(cuEventRecord, 2000, (CUevent event, CUstream stream)) \
-    X(cuEventRecordWithFlags, 11010, (CUevent event, CUstream stream, unsigned flags)) \
-    X(cuEventSynchronize, 2000, (CUevent event)) \
     X(cuEventElapsedTime, 2000, (float *milliseconds, CUevent start, CUevent end)) \
     X(cuGraphInstantiateWithFlags, 11040, (CUgraphExec *executable, CUgraph graph, unsigned long long flags)) \
-    X(cuGraphUpload, 11010, (CUgraphExec executable, CUstream stream)) \
     X(cuGraphLaunch, 10000, (CUgraphExec executable, CUstream stream)) \
     X(cuGraphDestroy, 10000, (CUgraph graph)) \
     X(cuGraphExecDestroy, 10000, (CUgraphExec executable)) \

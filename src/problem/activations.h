@@ -15,9 +15,4 @@ typedef struct nv4_activation {
 /* NULL for a number that is no activation. */
 const nv4_activation *nv4_activation_of(nvfp4_activation kind);
 
-static inline const char *nv4_activation_name(nvfp4_activation kind)
-{
-    return nv4_activation_of(kind)->name;
-}
-
 #endif

@@ -57,23 +57,6 @@ static inline void nv4_set_pointer(nv4_call *call, nvfp4_operand_name name, cons
     __builtin_memcpy(nv4_field_in(call, name), &pointer, sizeof pointer);
 }
 
-/* The first row. NULL unless the array is the caller's. */
-static inline void *nv4_array_in(const nv4_call *call, const nv4_array *array)
-{
-    char *start = array->name ? nv4_pointer_in(call, array->name) : NULL;
-    return start ? start + array->offset : NULL;
-}
-
-static inline void *nv4_values_in(const nv4_call *call, const nv4_matrix *matrix)
-{
-    return nv4_array_in(call, &matrix->values);
-}
-
-static inline void *nv4_scales_in(const nv4_call *call, const nv4_matrix *matrix)
-{
-    return nv4_array_in(call, &matrix->scales);
-}
-
 /* One for each segment. A matrix that has none gives a 1. */
 static inline const nvfp4_global_scale *nv4_global_scales_in(const nv4_call *call, const nv4_matrix *matrix)
 {

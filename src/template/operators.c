@@ -152,21 +152,6 @@ static bool builtin_round_up(const call *c)
     return builtin_ceil_div(c) && nv4_engine_apply(c->engine, '*', c->result, &c->arguments[1]);
 }
 
-static bool builtin_gcd(const call *c)
-{
-    int64_t a = c->arguments[0].number;
-    int64_t b = c->arguments[1].number;
-    if (a < 0 || b < 0)
-        return nv4_engine_fail(c->engine, "gcd(%" PRId64 ", %" PRId64 ") takes no negative number", a, b);
-    while (b != 0) {
-        int64_t rest = a % b;
-        a = b;
-        b = rest;
-    }
-    c->result->number = a;
-    return true;
-}
-
 static bool builtin_hex(const call *c)
 {
     int64_t x = c->arguments[0].number;
@@ -210,7 +195,6 @@ static const struct builtin {
     {"log2", builtin_log2, 1, false, 0},
     {"ceil_div", builtin_ceil_div, 2, false, 0},
     {"round_up", builtin_round_up, 2, false, 0},
-    {"gcd", builtin_gcd, 2, false, 0},
     {"hex", builtin_hex, 1, false, 0},
     {"list", builtin_list, 3, false, 1},
 };

@@ -62,7 +62,7 @@ Test(template, expressions_follow_c)
 
 Test(template, builtins)
 {
-    expands("${min(4, 2, 3)} ${max(-4, -2)} ${log2(1)} ${log2(255)} ${gcd(12, 18)}", "2 -2 0 7 6\n");
+    expands("${min(4, 2, 3)} ${max(-4, -2)} ${log2(1)} ${log2(255)}", "2 -2 0 7\n");
     expands("${ceil_div(7, 2)} ${ceil_div(-7, 2)} ${round_up(17, 16)} ${round_up(16, 16)}", "4 -3 32 16\n");
     expands("${hex(171)} ${hex(-1)} {${list(\"acc\", 4, 3)}}[${list(\"a\", 0, 0)}]",
             "000000AB FFFFFFFF {acc4, acc5, acc6}[]\n");
@@ -159,7 +159,6 @@ Test(template, arithmetic_errors)
     refused("${ceil_div(1, 0)}", "division by zero");
     refused("${1 >> 64}", "shift");
     refused("${log2(0)}", "positive");
-    refused("${gcd(-1, 2)}", "negative");
     refused("${list(\"a\", 0, -1)}", "count");
     refused("${type + 1}", "the word 'bf16'");
     refused("#if type\n#end", "the word 'bf16'");
