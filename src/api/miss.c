@@ -44,15 +44,12 @@ nvfp4_status nv4_fail_cache_miss(const nvfp4_plan *plan, const char *pin)
 {
     const char *arch = nv4_jit_target(plan->context->jit)->name;
     const char *folder = nv4_cache_folder(nv4_jit_cache(plan->context->jit));
-    nv4_text command = command_for(plan, pin);
-    nvfp4_status status = nv4_text_status(&command);
-    if (status == NVFP4_OK)
-        status = nv4_fail(NVFP4_ERROR_CACHE_MISS, "the effort is cache-only, and %s for %s. To fill it, run: %s",
-                          folder ? "the cache lacks this problem's kernels"
-                                 : "the context uses no cache folder; give it one that has this problem's kernels",
-                          arch, command.data);
-    nv4_text_free(&command);
-    return status;
+    nv4_text command NV4_CLEANUP(nv4_text_free) = command_for(plan, pin);
+    NV4_TRY(nv4_text_status(&command));
+    return nv4_fail(NVFP4_ERROR_CACHE_MISS, "the effort is cache-only, and %s for %s. To fill it, run: %s",
+                    folder ? "the cache lacks this problem's kernels"
+                           : "the context uses no cache folder; give it one that has this problem's kernels",
+                    arch, command.data);
 }
 
 void nv4_mention_native_kernels(const nvfp4_plan *plan, const nvfp4_problem *untuned)

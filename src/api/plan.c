@@ -153,15 +153,11 @@ nvfp4_status nvfp4_plan_get_ptx(const nvfp4_plan *plan, int32_t choice, int32_t 
         return nv4_fail(NVFP4_ERROR_INVALID_ARGUMENT, "text is NULL and capacity is %zu; pass 0 to ask for the length",
                         capacity);
 
-    nv4_text ptx = {0};
-    nvfp4_status status = nv4_kernel_ptx(&recipe->kernels[kernel], &recipe->target, &ptx);
-    if (status == NVFP4_OK)
-        status = nv4_text_status(&ptx);
-    if (status == NVFP4_OK) {
-        nv4_text_copy_out(&ptx, text, capacity);
-        if (length)
-            *length = ptx.length;
-    }
-    nv4_text_free(&ptx);
-    return status;
+    nv4_text ptx NV4_CLEANUP(nv4_text_free) = {0};
+    NV4_TRY(nv4_kernel_ptx(&recipe->kernels[kernel], &recipe->target, &ptx));
+    NV4_TRY(nv4_text_status(&ptx));
+    nv4_text_copy_out(&ptx, text, capacity);
+    if (length)
+        *length = ptx.length;
+    return NVFP4_OK;
 }

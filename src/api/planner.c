@@ -233,15 +233,11 @@ static nvfp4_status settle_missing(const planner *p)
 /* A host with only the driver can still use whatever the cache holds. */
 static nvfp4_status settle_without_compiler(const planner *p)
 {
-    nv4_text reason = {0};
+    nv4_text reason NV4_CLEANUP(nv4_text_free) = {0};
     nv4_text_printf(&reason, "%s", nvfp4_last_error());
-    nvfp4_status status = nv4_text_status(&reason);
-    if (status == NVFP4_OK)
-        status = settle_missing(p);
-    if (status == NVFP4_ERROR_CACHE_MISS)
-        status = nv4_fail(NVFP4_ERROR_NO_COMPILER, "%s", reason.data);
-    nv4_text_free(&reason);
-    return status;
+    NV4_TRY(nv4_text_status(&reason));
+    nvfp4_status status = settle_missing(p);
+    return status == NVFP4_ERROR_CACHE_MISS ? nv4_fail(NVFP4_ERROR_NO_COMPILER, "%s", reason.data) : status;
 }
 
 /* With no GPU, nobody knows which model will read the cache, so each one's winner goes in. */

@@ -40,15 +40,13 @@ nvfp4_status nvfp4_problem_parse(const char *text, nvfp4_problem **problem)
 
 size_t nvfp4_problem_format(const nvfp4_problem *problem, char *text, size_t capacity)
 {
-    nv4_text whole = {0};
+    nv4_text whole NV4_CLEANUP(nv4_text_free) = {0};
     if (nv4_require(problem, "problem") == NVFP4_OK)
         nv4_problem_format(problem, &whole);
     if (nv4_text_status(&whole) != NVFP4_OK)
         nv4_text_free(&whole);
     nv4_text_copy_out(&whole, text, text ? capacity : 0);
-    size_t length = whole.length;
-    nv4_text_free(&whole);
-    return length;
+    return whole.length;
 }
 
 void nvfp4_problem_destroy(nvfp4_problem *problem)

@@ -19,4 +19,15 @@ void nv4_set_error(const char *format, ...) NV4_PRINTF(1);
             return try_status;            \
     } while (0)
 
+/* The same, but a failure's message first says where it happened. */
+#define NV4_TRY_IN(call, format, ...)                                                    \
+    do {                                                                                 \
+        nvfp4_status try_status = (call);                                                \
+        if (try_status != NVFP4_OK)                                                      \
+            return nv4_fail(try_status, format ": %s", __VA_ARGS__, nvfp4_last_error()); \
+    } while (0)
+
+/* Calls release(&variable) when the variable leaves its scope, so that NV4_TRY may follow it. */
+#define NV4_CLEANUP(release) __attribute__((cleanup(release)))
+
 #endif

@@ -83,12 +83,9 @@ static nv4_file_state decode(nv4_text *file, const char *name, nv4_cached_cubin 
 static nv4_file_state read_cubin(const nv4_cache *cache, const char *name, bool used, nv4_cached_cubin *cubin)
 {
     *cubin = (nv4_cached_cubin){0};
-    nv4_text file;
+    nv4_text file NV4_CLEANUP(nv4_text_free) = {0};
     nv4_file_state state = nv4_shelf_read(cache, &nv4_cubin_shelf, name, used, &file);
-    if (state == NV4_FILE_GOOD)
-        state = decode(&file, name, cubin);
-    nv4_text_free(&file);
-    return state;
+    return state == NV4_FILE_GOOD ? decode(&file, name, cubin) : state;
 }
 
 nv4_file_state nv4_cubin_read(const nv4_cache *cache, const char *name, nv4_cached_cubin *cubin)
@@ -125,16 +122,13 @@ bool nv4_cubin_store(nv4_cache *cache, const nv4_cached_cubin *cubin)
 {
     char name[NV4_FILE_NAME_CAPACITY];
     nv4_shelf_name(&nv4_cubin_shelf, cubin->key, name);
-    nv4_text file;
-    bool is_newer = nv4_shelf_read(cache, &nv4_cubin_shelf, name, false, &file) == NV4_FILE_GOOD &&
-                    check_envelope(&file) == NV4_FILE_NEWER;
-    nv4_text_free(&file);
-    if (is_newer) {
+    nv4_text old NV4_CLEANUP(nv4_text_free) = {0};
+    if (nv4_shelf_read(cache, &nv4_cubin_shelf, name, false, &old) == NV4_FILE_GOOD &&
+        check_envelope(&old) == NV4_FILE_NEWER) {
         atomic_fetch_add(&cache->failed_writes, 1);
         return false;
     }
+    nv4_text file NV4_CLEANUP(nv4_text_free) = {0};
     encode(cubin, &file);
-    bool written = nv4_shelf_write(cache, &nv4_cubin_shelf, name, &file, false);
-    nv4_text_free(&file);
-    return written;
+    return nv4_shelf_write(cache, &nv4_cubin_shelf, name, &file, false);
 }

@@ -97,7 +97,7 @@ bool nv4_record_file_write(nv4_cache *cache, const nv4_record_key *key, const nv
     if (state == NV4_FILE_DAMAGED)
         nv4_record_set_aside(cache, key);
 
-    nv4_text text = {0};
+    nv4_text text NV4_CLEANUP(nv4_text_free) = {0};
     nv4_records_append_header(&text);
     nv4_records_append_section(&text, key);
     nv4_records_append_record(&text, key, record, 0, 0);
@@ -105,7 +105,5 @@ bool nv4_record_file_write(nv4_cache *cache, const nv4_record_key *key, const nv
     format_checksum(text.data, text.length, checksum);
     nv4_text_append(&text, checksum, CHECKSUM_LINE_BYTES);
     /* Only a timed record costs enough to be worth waiting for the disk. */
-    bool written = nv4_shelf_write(cache, &nv4_record_shelf, name, &text, key->gpu != NULL);
-    nv4_text_free(&text);
-    return written;
+    return nv4_shelf_write(cache, &nv4_record_shelf, name, &text, key->gpu != NULL);
 }

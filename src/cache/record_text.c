@@ -175,17 +175,14 @@ static nvfp4_status parse_line(parser *p, char *line)
         return parse_section(line, &p->key);
     nv4_record record;
     NV4_TRY(parse_record(line, &p->key, &record));
-    return p->visit(p->user, &p->key, &record);
+    return p->visit ? p->visit(p->user, &p->key, &record) : NVFP4_OK;
 }
 
 nvfp4_status nv4_records_parse(char *text, nv4_record_visitor visit, void *user)
 {
     parser p = {.visit = visit, .user = user};
-    for (int number = 1; text; number++) {
-        nvfp4_status status = parse_line(&p, strsep(&text, "\n"));
-        if (status != NVFP4_OK)
-            return nv4_fail(status, "line %d: %s", number, nvfp4_last_error());
-    }
+    for (int number = 1; text; number++)
+        NV4_TRY_IN(parse_line(&p, strsep(&text, "\n")), "line %d", number);
     if (!p.has_header)
         return nv4_fail(NVFP4_ERROR_INVALID_ARGUMENT, "it is empty");
     return NVFP4_OK;

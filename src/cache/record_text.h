@@ -22,7 +22,7 @@ void nv4_records_append_record(nv4_text *text, const nv4_record_key *key, const 
 typedef nvfp4_status (*nv4_record_visitor)(void *user, const nv4_record_key *key, const nv4_record *record);
 
 /* Cuts up `text`, which the keys then point into. Stops at the first fault, and names its line: a
- * later format is NVFP4_ERROR_UNSUPPORTED, and a bad line NVFP4_ERROR_INVALID_ARGUMENT. */
+ * later format is NVFP4_ERROR_UNSUPPORTED, and a bad line NVFP4_ERROR_INVALID_ARGUMENT. `visit` may be NULL. */
 nvfp4_status nv4_records_parse(char *text, nv4_record_visitor visit, void *user);
 
 #endif

@@ -10,12 +10,16 @@ typedef struct shortcut_file {
     nv4_hash checksum;
 } shortcut_file;
 
-static nv4_file_state decode(const nv4_text *bytes, const char *name, nv4_shortcut *shortcut)
+nv4_file_state nv4_shortcut_read(const nv4_cache *cache, const char *name, nv4_shortcut *shortcut)
 {
+    nv4_text bytes NV4_CLEANUP(nv4_text_free) = {0};
+    nv4_file_state state = nv4_shelf_read(cache, &nv4_shortcut_shelf, name, false, &bytes);
+    if (state != NV4_FILE_GOOD)
+        return state;
     shortcut_file file;
-    if (bytes->length != sizeof file)
-        return nv4_file_fault(NV4_FILE_DAMAGED, "it has %zu bytes in place of %zu", bytes->length, sizeof file);
-    memcpy(&file, bytes->data, sizeof file);
+    if (bytes.length != sizeof file)
+        return nv4_file_fault(NV4_FILE_DAMAGED, "it has %zu bytes in place of %zu", bytes.length, sizeof file);
+    memcpy(&file, bytes.data, sizeof file);
     char proper_name[NV4_FILE_NAME_CAPACITY];
     nv4_shelf_name(&nv4_shortcut_shelf, file.shortcut.inputs, proper_name);
     if (!nv4_hash_equal(file.checksum, nv4_hash_of(&file.shortcut, sizeof file.shortcut)) ||
@@ -23,16 +27,6 @@ static nv4_file_state decode(const nv4_text *bytes, const char *name, nv4_shortc
         return nv4_file_fault(NV4_FILE_DAMAGED, "its checksum or its name is wrong");
     *shortcut = file.shortcut;
     return NV4_FILE_GOOD;
-}
-
-nv4_file_state nv4_shortcut_read(const nv4_cache *cache, const char *name, nv4_shortcut *shortcut)
-{
-    nv4_text bytes;
-    nv4_file_state state = nv4_shelf_read(cache, &nv4_shortcut_shelf, name, false, &bytes);
-    if (state == NV4_FILE_GOOD)
-        state = decode(&bytes, name, shortcut);
-    nv4_text_free(&bytes);
-    return state;
 }
 
 bool nv4_shortcut_find(const nv4_cache *cache, nv4_hash inputs, nv4_hash *key)

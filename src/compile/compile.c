@@ -155,19 +155,16 @@ static nvfp4_status run_backend(const nv4_backend *backend, const nv4_compiler_l
     int needed = first_release_with(nv4_source_ptx_version(source));
     if (library->version < needed && needed > 12010)
         return fail_too_old(backend, library, source, needed);
-    nv4_text input = {0};
+    nv4_text input NV4_CLEANUP(nv4_text_free) = {0};
     backend->wrap(source, &input);
-    nvfp4_status status = nv4_text_status(&input);
-    if (status == NVFP4_OK) {
-        /* The host's locale must not change how a decimal constant is read. */
-        locale_t plain = newlocale(LC_ALL_MASK, "C", (locale_t)0);
-        locale_t before = uselocale(plain);
-        status = backend->compile(library, source->target, &input, cubin, log);
-        uselocale(before);
-        if (plain)
-            freelocale(plain);
-    }
-    nv4_text_free(&input);
+    NV4_TRY(nv4_text_status(&input));
+    /* The host's locale must not change how a decimal constant is read. */
+    locale_t plain = newlocale(LC_ALL_MASK, "C", (locale_t)0);
+    locale_t before = uselocale(plain);
+    nvfp4_status status = backend->compile(library, source->target, &input, cubin, log);
+    uselocale(before);
+    if (plain)
+        freelocale(plain);
     if (status == NVFP4_ERROR_COMPILE && library->version < needed)
         return fail_too_old(backend, library, source, needed);
     if (status == NVFP4_ERROR_COMPILE)

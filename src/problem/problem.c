@@ -35,11 +35,6 @@ static nvfp4_status check_count(const char *name, int64_t count, int least, int 
     return nv4_key_check(&(nv4_key){.name = name, .kind = NV4_KEY_SIZE, .least = least, .most = most}, count);
 }
 
-static nvfp4_status in_group(nvfp4_status status, int64_t group)
-{
-    return status == NVFP4_OK ? status : nv4_fail(status, "group %" PRId64 ": %s", group, nvfp4_last_error());
-}
-
 nvfp4_status nv4_problem_set_groups(nvfp4_problem *problem, int64_t count, const int64_t *m, const int64_t *n,
                                     const int64_t *k)
 {
@@ -47,10 +42,10 @@ nvfp4_status nv4_problem_set_groups(nvfp4_problem *problem, int64_t count, const
     const nv4_key *m_key = nv4_key_of_field(NV4_OP_GROUPED, offsetof(nvfp4_problem, groups[0].tokens));
     const nv4_key *n_key = nv4_key_of_field(NV4_OP_GROUPED, offsetof(nvfp4_problem, groups[0].rows));
     const nv4_key *k_key = nv4_key_of_field(NV4_OP_GROUPED, offsetof(nvfp4_problem, groups[0].k));
-    for (int64_t i = 0; i < count; i++) {
-        NV4_TRY(in_group(nv4_key_check(m_key, m[i]), i));
-        NV4_TRY(in_group(nv4_key_check(n_key, n[i]), i));
-        NV4_TRY(in_group(nv4_key_check(k_key, k[i]), i));
+    for (int i = 0; i < count; i++) {
+        NV4_TRY_IN(nv4_key_check(m_key, m[i]), "group %d", i);
+        NV4_TRY_IN(nv4_key_check(n_key, n[i]), "group %d", i);
+        NV4_TRY_IN(nv4_key_check(k_key, k[i]), "group %d", i);
         problem->groups[i] = (nv4_group_shape){(int32_t)m[i], (int32_t)n[i], (int32_t)k[i]};
     }
     problem->group_count = (int)count;
@@ -64,7 +59,7 @@ static nvfp4_status finish_groups(nvfp4_problem *problem)
     for (int i = 0; i < problem->group_count; i++) {
         nvfp4_problem gemm;
         nv4_problem_part(problem, i, &gemm);
-        NV4_TRY(in_group(nv4_problem_finish(&gemm), i));
+        NV4_TRY_IN(nv4_problem_finish(&gemm), "group %d", i);
         problem->tokens += gemm.tokens;
         problem->rows = nv4_max(problem->rows, gemm.rows);
         problem->k = nv4_max(problem->k, gemm.k);

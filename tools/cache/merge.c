@@ -66,23 +66,25 @@ static nvfp4_status merge_kernel(merging *m, const nv4_cache *source, const char
     return written ? NVFP4_OK : fail_to_store(m);
 }
 
-static nvfp4_status merge_inventory(merging *m, const nv4_cache *source, const nv4_inventory *inventory)
+static nvfp4_status merge_cache(merging *m, const nv4_cache *source)
 {
-    if (inventory->count == 0)
+    nv4_inventory inventory NV4_CLEANUP(nv4_inventory_free) = {0};
+    NV4_TRY(nv4_inventory_take(source, true, &inventory));
+    if (inventory.count == 0)
         fprintf(stderr, "%s holds no stored records or kernels; to merge exported records, name their file\n",
                 source->folder);
-    nv4_inventory_remark(source, inventory);
+    nv4_inventory_remark(source, &inventory);
     NV4_TRY(nv4_cache_check_writable(m->cache));
     /* Kernels first, so that a cache-only reader never finds a record without them. */
-    for (size_t i = 0; i < inventory->count; i++) {
-        if (nv4_entry_is_good(&inventory->entries[i], NV4_ENTRY_KERNEL))
-            NV4_TRY(merge_kernel(m, source, inventory->entries[i].name));
-        if (nv4_entry_is_good(&inventory->entries[i], NV4_ENTRY_SHORTCUT))
-            nv4_shortcut_store(m->cache, inventory->entries[i].shortcut);
+    for (size_t i = 0; i < inventory.count; i++) {
+        if (nv4_entry_is_good(&inventory.entries[i], NV4_ENTRY_KERNEL))
+            NV4_TRY(merge_kernel(m, source, inventory.entries[i].name));
+        if (nv4_entry_is_good(&inventory.entries[i], NV4_ENTRY_SHORTCUT))
+            nv4_shortcut_store(m->cache, inventory.entries[i].shortcut);
     }
-    for (size_t i = 0; i < inventory->count; i++)
-        if (nv4_entry_is_good(&inventory->entries[i], NV4_ENTRY_RECORD))
-            NV4_TRY(merge_record(m, &inventory->entries[i].record.key, &inventory->entries[i].record.record));
+    for (size_t i = 0; i < inventory.count; i++)
+        if (nv4_entry_is_good(&inventory.entries[i], NV4_ENTRY_RECORD))
+            NV4_TRY(merge_record(m, &inventory.entries[i].record.key, &inventory.entries[i].record.record));
     return NVFP4_OK;
 }
 
@@ -90,11 +92,7 @@ static nvfp4_status merge_folder(merging *m, const char *from, bool trust_shared
 {
     nv4_cache *source = NULL;
     NV4_TRY(nv4_cache_open(from, trust_shared, NULL, &source));
-    nv4_inventory inventory;
-    nvfp4_status status = nv4_inventory_take(source, true, &inventory);
-    if (status == NVFP4_OK)
-        status = merge_inventory(m, source, &inventory);
-    nv4_inventory_free(&inventory);
+    nvfp4_status status = merge_cache(m, source);
     nv4_cache_close(source);
     return status;
 }
@@ -110,44 +108,25 @@ static bool ends_inside_a_time(const char *text)
     return is_a_word && !strchr(line, '#') && (!point || strlen(point + 1) < EXPORTED_DECIMALS);
 }
 
+/* The whole file is checked before any of it is stored. */
 static nvfp4_status read_export(const char *path, nv4_text *text)
 {
     NV4_TRY(nv4_text_read(path, text));
     if (ends_inside_a_time(text->data))
         return nv4_fail(NVFP4_ERROR_INVALID_ARGUMENT,
                         "its last time may be cut short; if it is whole, end the file with a newline");
-    return NVFP4_OK;
+    nv4_text copy NV4_CLEANUP(nv4_text_free) = {0};
+    nv4_text_append(&copy, text->data, text->length);
+    NV4_TRY(nv4_text_status(&copy));
+    return nv4_records_parse(copy.data, NULL, NULL);
 }
 
-static nvfp4_status accept_record(void *user, const nv4_record_key *key, const nv4_record *record)
-{
-    (void)user;
-    (void)key;
-    (void)record;
-    return NVFP4_OK;
-}
-
-/* The whole file is checked before any of it is stored. */
 static nvfp4_status merge_export(merging *m, const char *path)
 {
-    nv4_text text = {0};
-    nv4_text copy = {0};
-    nvfp4_status status = read_export(path, &text);
-    if (status == NVFP4_OK) {
-        nv4_text_append(&copy, text.data, text.length);
-        status = nv4_text_status(&copy);
-    }
-    if (status == NVFP4_OK)
-        status = nv4_records_parse(copy.data, accept_record, NULL);
-    if (status != NVFP4_OK)
-        nv4_set_error("cannot merge %s: %s", path, nvfp4_last_error());
-    if (status == NVFP4_OK)
-        status = nv4_cache_check_writable(m->cache);
-    if (status == NVFP4_OK)
-        status = nv4_records_parse(text.data, merge_record, m);
-    nv4_text_free(&copy);
-    nv4_text_free(&text);
-    return status;
+    nv4_text text NV4_CLEANUP(nv4_text_free) = {0};
+    NV4_TRY_IN(read_export(path, &text), "cannot merge %s", path);
+    NV4_TRY(nv4_cache_check_writable(m->cache));
+    return nv4_records_parse(text.data, merge_record, m);
 }
 
 nvfp4_status nv4_cache_merge(nv4_cache *cache, const char *from, bool trust_shared, FILE *out)

@@ -126,14 +126,11 @@ nvfp4_status nv4_cache_prune(nv4_cache *cache, const char *max_size, const char 
     if (max_age && !parse_quantity(max_age, age_units, NV4_COUNT(age_units), &p.max_seconds))
         return nv4_fail(NVFP4_ERROR_INVALID_ARGUMENT,
                         "--max-age is \"%s\"; it must be a number that ends in h, d or w, such as 30d", max_age);
-    nv4_inventory inventory;
-    nvfp4_status status = nv4_inventory_take(cache, false, &inventory);
-    if (status == NVFP4_OK)
-        status = prune(cache, &inventory, &p);
-    nv4_inventory_free(&inventory);
-    if (status == NVFP4_OK)
-        fprintf(out, "%s: removed %zu file%s (%llu KiB); %llu KiB of kernels remain\n", cache->folder, p.removed,
-                p.removed == 1 ? "" : "s", (unsigned long long)(p.freed_bytes + 1023) / 1024,
-                (unsigned long long)(p.kernel_bytes + 1023) / 1024);
-    return status;
+    nv4_inventory inventory NV4_CLEANUP(nv4_inventory_free) = {0};
+    NV4_TRY(nv4_inventory_take(cache, false, &inventory));
+    NV4_TRY(prune(cache, &inventory, &p));
+    fprintf(out, "%s: removed %zu file%s (%llu KiB); %llu KiB of kernels remain\n", cache->folder, p.removed,
+            p.removed == 1 ? "" : "s", (unsigned long long)(p.freed_bytes + 1023) / 1024,
+            (unsigned long long)(p.kernel_bytes + 1023) / 1024);
+    return NVFP4_OK;
 }

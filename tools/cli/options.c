@@ -107,11 +107,9 @@ nvfp4_status nv4_options_resolve(nv4_options *options, bool needs_problems)
     NV4_TRY(resolve_context(options));
     NV4_TRY(resolve_pins(options));
     NV4_TRY(add_suites(options));
-    for (int i = 0; i < options->typed.count; i++) {
-        nvfp4_status status = nv4_problems_add(&options->problems, options->typed.items[i], NULL);
-        if (status != NVFP4_OK)
-            return nv4_fail(status, "%.200s: %s", options->typed.items[i], nvfp4_last_error());
-    }
+    for (int i = 0; i < options->typed.count; i++)
+        NV4_TRY_IN(nv4_problems_add(&options->problems, options->typed.items[i], NULL), "%.200s",
+                   options->typed.items[i]);
     for (int i = 0; i < options->shapes.count; i++)
         NV4_TRY(nv4_problems_add_file(&options->problems, options->shapes.items[i]));
     if (needs_problems && options->problems.count == 0)

@@ -26,32 +26,22 @@ static char *trim(char *line)
     return line;
 }
 
-static nvfp4_status add_lines(nv4_problems *problems, const char *path, nv4_text *text)
+nvfp4_status nv4_problems_add_file(nv4_problems *problems, const char *path)
 {
-    blank_invisibles(text->data);
+    nv4_text text NV4_CLEANUP(nv4_text_free) = {0};
+    if (nv4_text_read(strcmp(path, "-") == 0 ? NULL : path, &text) != NVFP4_OK)
+        return nv4_fail(NVFP4_ERROR_INVALID_ARGUMENT, "cannot read --shapes %s: %s", path, nvfp4_last_error());
+    blank_invisibles(text.data);
     bool any = false;
     int number = 1;
-    for (char *rest = text->data; rest; number++) {
+    for (char *rest = text.data; rest; number++) {
         char *line = trim(strsep(&rest, "\n"));
-        nvfp4_status status = *line ? nv4_problems_add(problems, line, NULL) : NVFP4_OK;
-        if (status != NVFP4_OK)
-            return nv4_fail(status, "%s, line %d: %s", path, number, nvfp4_last_error());
+        if (*line)
+            NV4_TRY_IN(nv4_problems_add(problems, line, NULL), "%s, line %d", path, number);
         any = any || *line;
     }
     if (!any)
         return nv4_fail(NVFP4_ERROR_INVALID_ARGUMENT,
                         "--shapes %s has no problem in it; write one a line, as in gemv:m=7168,k=16384,l=1", path);
     return NVFP4_OK;
-}
-
-nvfp4_status nv4_problems_add_file(nv4_problems *problems, const char *path)
-{
-    nv4_text text = {0};
-    nvfp4_status status = nv4_text_read(strcmp(path, "-") == 0 ? NULL : path, &text);
-    if (status == NVFP4_OK)
-        status = add_lines(problems, path, &text);
-    else
-        status = nv4_fail(NVFP4_ERROR_INVALID_ARGUMENT, "cannot read --shapes %s: %s", path, nvfp4_last_error());
-    nv4_text_free(&text);
-    return status;
 }

@@ -34,11 +34,9 @@ nvfp4_status nv4_text_decode(nv4_text *text)
         text->length -= 3;
         memmove(text->data, text->data + 3, text->length + 1);
     } else if (strncmp(text->data, "\xFF\xFE", 2) == 0 || strncmp(text->data, "\xFE\xFF", 2) == 0) {
-        nv4_text wide = *text;
+        nv4_text wide NV4_CLEANUP(nv4_text_free) = *text;
         *text = (nv4_text){0};
-        nvfp4_status status = nv4_text_convert(text, "UTF-16", wide.data, wide.length);
-        nv4_text_free(&wide);
-        return status;
+        return nv4_text_convert(text, "UTF-16", wide.data, wide.length);
     }
     return NVFP4_OK;
 }

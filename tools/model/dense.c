@@ -60,7 +60,7 @@ static nvfp4_status add_single(nv4_deriver *self, const nv4_layer_group *group, 
     nvfp4_problem problem;
     NV4_TRY(nv4_shard_layer(self->config, layer, tp, &shard));
     if (layer->role == NV4_ROLE_UNKNOWN && !layer->is_beside && tp > 1)
-        NV4_TRY(nv4_findings_add(&self->findings, NV4_FINDING_NOTE, layer->name,
+        NV4_TRY(nv4_findings_add(self->findings, NV4_FINDING_NOTE, layer->name,
                                  "kept whole, since the name does not tell how --tp splits it"));
     nv4_start_problem(self, NV4_OP_GEMM, &shard, &problem);
     NV4_TRY(nv4_add_problem(self, &problem, NV4_BY_OTHERS | NV4_BY_TRANSFORMERS, layer, NULL));
@@ -137,7 +137,7 @@ static nvfp4_status add_mlp(nv4_deriver *self, const nv4_layer_group *group, boo
     if (is_pair)
         NV4_TRY(add_side_by_side(self, input, (is_joined ? NV4_BY_TRANSFORMERS : 0) | (has_kernel ? 0 : NV4_BY_VLLM)));
     if (!has_kernel)
-        return nv4_findings_add(&self->findings, NV4_FINDING_NOTE, group->name,
+        return nv4_findings_add(self->findings, NV4_FINDING_NOTE, group->name,
                                 "not fused, since no kernel has the config's activation (%s)", input.activation_name);
 
     nvfp4_problem problem;

@@ -9,7 +9,7 @@ static nvfp4_status add_group(nv4_deriver *self, nv4_layer_group *group)
     for (const nv4_layer *layer = group->layers; layer < group->end; layer++) {
         group->by_role[layer->role] = layer;
         if (!nv4_is_nvfp4(layer))
-            NV4_TRY(nv4_findings_add(&self->findings, layer->may_be_nvfp4 ? NV4_FINDING_LEFT_OUT : NV4_FINDING_SKIPPED,
+            NV4_TRY(nv4_findings_add(self->findings, layer->may_be_nvfp4 ? NV4_FINDING_LEFT_OUT : NV4_FINDING_SKIPPED,
                                      layer->name, "%s (%s)", layer->other_format, layer->values->dtype));
         else if (layer->experts)
             has_experts = true;
@@ -39,22 +39,16 @@ static nvfp4_status add_layers(nv4_deriver *self, const nv4_layers *layers)
 nvfp4_status nv4_model_derive(const nv4_config *config, const nv4_tensors *tensors, const nv4_model_options *options,
                               nv4_model *model)
 {
-    nv4_deriver self = {.config = config, .options = options};
-    nv4_layers layers;
-    nvfp4_status status = nv4_layers_find(tensors, &layers);
-    if (status == NVFP4_OK)
-        status = add_layers(&self, &layers);
-    if (status == NVFP4_OK)
-        status = nv4_findings_to_model(&self.findings, model);
-    if (status == NVFP4_OK && model->problem_count == 0)
-        status =
-            nv4_fail(NVFP4_ERROR_UNSUPPORTED, "%s: every layer was skipped\n%s", tensors->paths[0], model->report.data);
-    if (status == NVFP4_OK && tensors->short_path) {
+    nv4_findings findings NV4_CLEANUP(nv4_findings_free) = {0};
+    nv4_layers layers NV4_CLEANUP(nv4_layers_free) = {0};
+    NV4_TRY(nv4_layers_find(tensors, &layers));
+    NV4_TRY(add_layers(&(nv4_deriver){config, options, &findings}, &layers));
+    NV4_TRY(nv4_findings_to_model(&findings, model));
+    if (model->problem_count == 0)
+        return nv4_fail(NVFP4_ERROR_UNSUPPORTED, "%s: every layer was skipped\n%s", tensors->paths[0],
+                        model->report.data);
+    if (tensors->short_path)
         nv4_text_printf(&model->report, "note: %s ends before its weights do; tuning needs only the header\n",
                         tensors->short_path);
-        status = nv4_text_status(&model->report);
-    }
-    nv4_findings_free(&self.findings);
-    nv4_layers_free(&layers);
-    return status;
+    return nv4_text_status(&model->report);
 }

@@ -20,17 +20,12 @@ static nvfp4_status add_form(nv4_deriver *self, nvfp4_problem *problem, const nv
         snprintf(label, sizeof label, "%.*s (%s)", (int)layer->group_length, layer->name, part);
     else
         snprintf(label, sizeof label, "%s", layer->name);
-    nvfp4_status status = nv4_problem_finish(problem);
-    if (status != NVFP4_OK)
-        return nv4_fail(status, "%s: %s: %s", layer->values->path, label, nvfp4_last_error());
+    NV4_TRY_IN(nv4_problem_finish(problem), "%s: %s", layer->values->path, label);
 
-    nv4_text text = {0};
+    nv4_text text NV4_CLEANUP(nv4_text_free) = {0};
     nv4_problem_format(problem, &text);
-    status = nv4_text_status(&text);
-    if (status == NVFP4_OK)
-        status = nv4_findings_add(&self->findings, NV4_FINDING_PROBLEM, label, "%s", text.data);
-    nv4_text_free(&text);
-    return status;
+    NV4_TRY(nv4_text_status(&text));
+    return nv4_findings_add(self->findings, NV4_FINDING_PROBLEM, label, "%s", text.data);
 }
 
 /* The rules of python/nvfp4/vllm/_norms.py. An all-reduce keeps a norm apart from the product before it. */

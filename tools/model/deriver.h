@@ -9,7 +9,7 @@
 typedef struct nv4_deriver {
     const nv4_config *config;
     const nv4_model_options *options;
-    nv4_findings findings;
+    nv4_findings *findings;
 } nv4_deriver;
 
 /* One attention block, MLP or set of experts. */

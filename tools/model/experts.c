@@ -37,7 +37,7 @@ static nvfp4_status count_experts(nv4_deriver *self, const nv4_layer_group *grou
     *experts = group->by_role[NV4_ROLE_DOWN]->values->rank == 3 ? stored : nv4_max(stored, stated);
     if (stored == stated)
         return NVFP4_OK;
-    return nv4_findings_add(&self->findings, NV4_FINDING_NOTE, group->name,
+    return nv4_findings_add(self->findings, NV4_FINDING_NOTE, group->name,
                             "the headers hold %" PRId64 " experts and the config states %" PRId64 "; taking %" PRId64,
                             stored, stated, *experts);
 }
@@ -57,13 +57,13 @@ nvfp4_status nv4_add_experts(nv4_deriver *self, const nv4_layer_group *group)
 {
     nv4_mlp_input input = nv4_find_mlp_input(self, group);
     if (!input.layer || !group->by_role[NV4_ROLE_DOWN])
-        return nv4_findings_add(&self->findings, NV4_FINDING_LEFT_OUT, group->name,
+        return nv4_findings_add(self->findings, NV4_FINDING_LEFT_OUT, group->name,
                                 "the experts lack a matching gate and up, or a down projection, in NVFP4");
     const char *obstacle = moe_obstacle(group, input);
     if (obstacle)
-        return nv4_findings_add(&self->findings, NV4_FINDING_LEFT_OUT, group->name, "%s", obstacle);
+        return nv4_findings_add(self->findings, NV4_FINDING_LEFT_OUT, group->name, "%s", obstacle);
     if (input.activation == NVFP4_ACTIVATION_NONE)
-        return nv4_findings_add(&self->findings, NV4_FINDING_LEFT_OUT, group->name,
+        return nv4_findings_add(self->findings, NV4_FINDING_LEFT_OUT, group->name,
                                 "no kernel has the config's activation (%s)", input.activation_name);
 
     int64_t ep = self->options->ep, ranks = nv4_max(1, self->options->tp / ep), experts = 0, topk = 0;

@@ -42,10 +42,23 @@ static nvfp4_status read_shard(const char *folder, const char *name, nv4_tensors
     return status;
 }
 
-/* `seen` is a set of the shards read so far. */
-static nvfp4_status read_listed_shards(const char *folder, const char *index_path, json_object *index,
-                                       json_object *seen, nv4_tensors *tensors)
+static nvfp4_status read_json(const char *folder, const char *name, char path[PATH_MAX], json_object **object)
 {
+    nv4_model_file file;
+    NV4_TRY(open_in(folder, name, path, &file));
+    nvfp4_status status = nv4_model_file_json(&file, file.size, object);
+    fclose(file.stream);
+    return status;
+}
+
+static nvfp4_status read_index(const char *folder, const char *index_name, nv4_tensors *tensors)
+{
+    char index_path[PATH_MAX];
+    json_object *index NV4_CLEANUP(nv4_json_release) = NULL;
+    NV4_TRY(read_json(folder, index_name, index_path, &index));
+    json_object *seen NV4_CLEANUP(nv4_json_release) = json_object_new_object(); /* a set of the shards read so far */
+    if (!seen)
+        return nv4_model_no_memory();
     json_object *map = nv4_json_member(index, "weight_map", json_type_object);
     if (!map || json_object_object_length(map) == 0)
         return nv4_model_bad("%s: weight_map is missing or empty", index_path);
@@ -65,27 +78,6 @@ static nvfp4_status read_listed_shards(const char *folder, const char *index_pat
         NV4_TRY(read_shard(folder, name, tensors));
     }
     return NVFP4_OK;
-}
-
-static nvfp4_status read_json(const char *folder, const char *name, char path[PATH_MAX], json_object **object)
-{
-    nv4_model_file file;
-    NV4_TRY(open_in(folder, name, path, &file));
-    nvfp4_status status = nv4_model_file_json(&file, file.size, object);
-    fclose(file.stream);
-    return status;
-}
-
-static nvfp4_status read_index(const char *folder, const char *name, nv4_tensors *tensors)
-{
-    char path[PATH_MAX];
-    json_object *index = NULL;
-    NV4_TRY(read_json(folder, name, path, &index));
-    json_object *seen = json_object_new_object();
-    nvfp4_status status = seen ? read_listed_shards(folder, path, index, seen, tensors) : nv4_model_no_memory();
-    json_object_put(seen);
-    json_object_put(index);
-    return status;
 }
 
 /* Hidden files are left out: macOS puts a "._" twin beside each file on a foreign disk. */
@@ -162,11 +154,9 @@ static nvfp4_status check_producers_files(const char *folder)
         if (!has_file(folder, name))
             continue;
         char path[PATH_MAX];
-        json_object *section = NULL;
+        json_object *section NV4_CLEANUP(nv4_json_release) = NULL;
         NV4_TRY(read_json(folder, name, path, &section));
-        nvfp4_status status = nv4_require_known_keys(path, section);
-        json_object_put(section);
-        NV4_TRY(status);
+        NV4_TRY(nv4_require_known_keys(path, section));
     }
     return NVFP4_OK;
 }

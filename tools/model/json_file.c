@@ -87,16 +87,14 @@ nvfp4_status nv4_model_file_json(const nv4_model_file *file, int64_t length, jso
     if (length > NV4_MAX_JSON_BYTES)
         return nv4_model_bad("%s: oversized, at %" PRId64 " bytes; the limit is %" PRId64, file->path, length,
                              NV4_MAX_JSON_BYTES);
-    nv4_text text = {.data = calloc((size_t)length + 1, 1), .length = (size_t)length, .capacity = (size_t)length + 1};
+    nv4_text text NV4_CLEANUP(nv4_text_free) = {
+        .data = calloc((size_t)length + 1, 1), .length = (size_t)length, .capacity = (size_t)length + 1};
     if (!text.data)
         return nv4_model_no_memory();
-    nvfp4_status status = fread(text.data, 1, text.length, file->stream) == text.length
-                              ? nv4_text_decode(&text)
-                              : nv4_fail(NVFP4_ERROR_IO, "%s: could not read %" PRId64 " bytes", file->path, length);
-    if (status == NVFP4_OK)
-        status = parse(file->path, text.data ? text.data : "", text.length, object);
-    nv4_text_free(&text);
-    return status;
+    if (fread(text.data, 1, text.length, file->stream) != text.length)
+        return nv4_fail(NVFP4_ERROR_IO, "%s: could not read %" PRId64 " bytes", file->path, length);
+    NV4_TRY(nv4_text_decode(&text));
+    return parse(file->path, text.data ? text.data : "", text.length, object);
 }
 
 json_object *nv4_json_member(json_object *object, const char *key, json_type type)

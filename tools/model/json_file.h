@@ -25,6 +25,12 @@ nvfp4_status nv4_model_file_json(const nv4_model_file *file, int64_t length, jso
 /* The member if it has this type, else NULL. `object` may be NULL. */
 json_object *nv4_json_member(json_object *object, const char *key, json_type type);
 
+/* For NV4_CLEANUP. */
+static inline void nv4_json_release(json_object **object)
+{
+    json_object_put(*object);
+}
+
 static inline nvfp4_status nv4_model_no_memory(void)
 {
     return nv4_fail(NVFP4_ERROR_OUT_OF_MEMORY, "out of memory while reading the checkpoint");

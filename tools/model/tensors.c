@@ -96,12 +96,10 @@ static nvfp4_status add_header(nv4_tensors *tensors, const char *file_path, json
 
 nvfp4_status nv4_tensors_add_file(nv4_tensors *tensors, const nv4_model_file *file)
 {
-    json_object *header = NULL;
+    json_object *header NV4_CLEANUP(nv4_json_release) = NULL;
     int64_t data_size = 0;
     NV4_TRY(read_header(file, &header, &data_size));
-    nvfp4_status status = add_header(tensors, file->path, header, data_size);
-    json_object_put(header);
-    return status;
+    return add_header(tensors, file->path, header, data_size);
 }
 
 static int compare_names(const void *a, const void *b)

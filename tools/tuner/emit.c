@@ -4,7 +4,7 @@
 #include "kernels/variant.h"
 #include "tuner/rows.h"
 
-static nvfp4_status append_shape(nvfp4_context *context, const nvfp4_problem *shape, const char *pin, nv4_text *ptx)
+static nvfp4_status emit_shape(nvfp4_context *context, const nvfp4_problem *shape, const char *pin)
 {
     nv4_choice choice;
     nvfp4_origin origin;
@@ -13,46 +13,39 @@ static nvfp4_status append_shape(nvfp4_context *context, const nvfp4_problem *sh
     nv4_recipe_prepare(shape, nv4_jit_target(nv4_context_jit(context)), &choice.variant, &recipe);
     char variant[NV4_VARIANT_TEXT_CAPACITY];
     nv4_variant_format(&choice.variant, variant);
+    nv4_text ptx NV4_CLEANUP(nv4_text_free) = {0};
     for (int i = 0; i < recipe.kernel_count; i++) {
-        nv4_text_printf(ptx, "// ");
-        nv4_problem_format(shape, ptx);
-        nv4_text_printf(ptx, "\n// %s, module %d of %d\n", variant, i + 1, recipe.kernel_count);
-        NV4_TRY(nv4_kernel_ptx(&recipe.kernels[i], &recipe.target, ptx));
+        nv4_text_printf(&ptx, "// ");
+        nv4_problem_format(shape, &ptx);
+        nv4_text_printf(&ptx, "\n// %s, module %d of %d\n", variant, i + 1, recipe.kernel_count);
+        NV4_TRY(nv4_kernel_ptx(&recipe.kernels[i], &recipe.target, &ptx));
     }
-    return nv4_text_status(ptx);
+    NV4_TRY(nv4_text_status(&ptx));
+    fwrite(ptx.data, 1, ptx.length, stdout);
+    return NVFP4_OK;
 }
 
-static nvfp4_status emit_problem(nvfp4_context *context, const nvfp4_problem *problem, const char *pin)
+static nvfp4_status emit_all(const nv4_options *options, nvfp4_context *context)
 {
-    int64_t tokens[NV4_MAX_BUCKETS];
-    int count = nv4_shapes_of(problem, tokens);
-    nvfp4_status status = NVFP4_OK;
-    for (int i = 0; i < count && status == NVFP4_OK; i++) {
-        nvfp4_problem shape;
-        nv4_problem_with_tokens(problem, tokens[i], &shape);
-        nv4_text ptx = {0};
-        status = append_shape(context, &shape, pin, &ptx);
-        if (status == NVFP4_OK)
-            fwrite(ptx.data, 1, ptx.length, stdout);
-        nv4_text_free(&ptx);
+    NV4_TRY(nv4_options_check(options, context, false));
+    for (int row = 0; row < options->problems.count * options->pin_count; row++) {
+        nvfp4_problem problem, shape;
+        nv4_problems_get(&options->problems, row / options->pin_count, &problem);
+        int64_t tokens[NV4_MAX_BUCKETS];
+        int count = nv4_shapes_of(&problem, tokens);
+        for (int i = 0; i < count; i++) {
+            nv4_problem_with_tokens(&problem, tokens[i], &shape);
+            NV4_TRY(emit_shape(context, &shape, options->pins[row % options->pin_count]));
+        }
     }
-    return status;
+    return NVFP4_OK;
 }
 
 int nv4_emit_ptx(const nv4_settings *settings)
 {
-    const nv4_options *options = &settings->shared;
     nvfp4_context *context = NULL;
     nvfp4_status status = nvfp4_context_create(&settings->shared.context, &context);
-    if (status == NVFP4_OK)
-        status = nv4_options_check(options, context, false);
-    for (int i = 0; i < options->problems.count && status == NVFP4_OK; i++) {
-        nvfp4_problem problem;
-        nv4_problems_get(&options->problems, i, &problem);
-        for (int pin = 0; pin < options->pin_count && status == NVFP4_OK; pin++)
-            status = emit_problem(context, &problem, options->pins[pin]);
-    }
-    int exit_status = nv4_exit_status(status);
+    int exit_status = nv4_exit_status(status == NVFP4_OK ? emit_all(&settings->shared, context) : status);
     nvfp4_context_destroy(context);
     return exit_status;
 }

@@ -100,15 +100,13 @@ static nvfp4_status add_model(nv4_settings *s)
     nv4_model_options options = {s->tp == UNSET ? 1 : s->tp, s->ep == UNSET ? 1 : s->ep,
                                  s->max_tokens == UNSET ? NV4_MODEL_DEFAULT_MAX_TOKENS : s->max_tokens, NV4_ANY_ENGINE};
     NV4_TRY(nv4_engine_parse(s->engine, &options.engine));
-    nv4_model model;
+    nv4_model model NV4_CLEANUP(nv4_model_free) = {0};
     NV4_TRY(nv4_model_read(s->model, &options, &model));
     if (model.report.data)
         fputs(model.report.data, stderr);
-    nvfp4_status status = NVFP4_OK;
-    for (size_t i = 0; i < model.problem_count && status == NVFP4_OK; i++)
-        status = nv4_problems_add(&s->shared.problems, model.problems[i], NULL);
-    nv4_model_free(&model);
-    return status;
+    for (size_t i = 0; i < model.problem_count; i++)
+        NV4_TRY(nv4_problems_add(&s->shared.problems, model.problems[i], NULL));
+    return NVFP4_OK;
 }
 
 static nvfp4_status maintain(const nv4_settings *s, nv4_cache *cache)
