@@ -12,23 +12,12 @@
 /* One very long problem should not push every other line's variant off the screen. */
 enum { WIDEST_COLUMN = 96 };
 
-typedef nvfp4_status (*reporter)(const nv4_cache *cache, const nv4_inventory *inventory, nv4_text *text);
-
-static nvfp4_status report(const nv4_cache *cache, bool must_exist, reporter describe, FILE *out)
+static nvfp4_status print(const nv4_text *text, FILE *out)
 {
-    nv4_inventory inventory;
-    nv4_text text = {0};
-    nvfp4_status status = nv4_inventory_take(cache, must_exist, &inventory);
-    if (status == NVFP4_OK)
-        status = describe(cache, &inventory, &text);
-    if (text.failed)
-        status = nv4_text_status(&text);
-    else if (text.data)
-        fputs(text.data, out);
+    NV4_TRY(nv4_text_status(text));
+    fputs(text->data, out);
     nv4_flush_output();
-    nv4_text_free(&text);
-    nv4_inventory_free(&inventory);
-    return status;
+    return NVFP4_OK;
 }
 
 static int widen(int width, const char *cell)
@@ -79,24 +68,19 @@ static void append_totals(const nv4_cache *cache, const nv4_inventory *inventory
                     kernels, kernels == 1 ? "" : "s", (unsigned long long)(bytes + 1023) / 1024);
 }
 
-static nvfp4_status describe_export(const nv4_cache *cache, const nv4_inventory *inventory, nv4_text *text)
-{
-    nv4_inventory_remark(cache, inventory);
-    nv4_records_append_header(text);
-    append_records(inventory, false, text);
-    return NVFP4_OK;
-}
-
 nvfp4_status nv4_cache_export(nv4_cache *cache, FILE *out)
 {
-    return report(cache, true, describe_export, out);
+    nv4_inventory inventory NV4_CLEANUP(nv4_inventory_free) = {0};
+    NV4_TRY(nv4_inventory_take(cache, true, &inventory));
+    nv4_inventory_remark(cache, &inventory);
+    nv4_text text NV4_CLEANUP(nv4_text_free) = {0};
+    nv4_records_append_header(&text);
+    append_records(&inventory, false, &text);
+    return print(&text, out);
 }
 
-static nvfp4_status describe_list(const nv4_cache *cache, const nv4_inventory *inventory, nv4_text *text)
+static void append_kernels(const nv4_inventory *inventory, nv4_text *text)
 {
-    nv4_inventory_remark(cache, inventory);
-    append_totals(cache, inventory, text);
-    append_records(inventory, true, text);
     const char *heading = "\n[kernels]\n";
     for (size_t i = 0; i < inventory->count; i++) {
         const nv4_entry *entry = &inventory->entries[i];
@@ -112,7 +96,6 @@ static nvfp4_status describe_list(const nv4_cache *cache, const nv4_inventory *i
                         cubin->compiler_version % 1000 / 10, (unsigned long long)entry->bytes, day, cubin->name);
         heading = "";
     }
-    return NVFP4_OK;
 }
 
 static json_object *object_of(const nv4_entry *entry)
@@ -151,40 +134,41 @@ static void print_array(const nv4_inventory *inventory, FILE *out)
 
 nvfp4_status nv4_cache_list(nv4_cache *cache, bool json, FILE *out)
 {
-    if (!json)
-        return report(cache, false, describe_list, out);
-    nv4_inventory inventory;
-    nvfp4_status status = nv4_inventory_take(cache, false, &inventory);
-    if (status == NVFP4_OK) {
-        nv4_inventory_remark(cache, &inventory);
+    nv4_inventory inventory NV4_CLEANUP(nv4_inventory_free) = {0};
+    NV4_TRY(nv4_inventory_take(cache, false, &inventory));
+    nv4_inventory_remark(cache, &inventory);
+    if (json) {
         print_array(&inventory, out);
+        return NVFP4_OK;
     }
-    nv4_inventory_free(&inventory);
-    return status;
+    nv4_text text NV4_CLEANUP(nv4_text_free) = {0};
+    append_totals(cache, &inventory, &text);
+    append_records(&inventory, true, &text);
+    append_kernels(&inventory, &text);
+    return print(&text, out);
 }
 
-static nvfp4_status describe_faults(const nv4_cache *cache, const nv4_inventory *inventory, nv4_text *text)
+nvfp4_status nv4_cache_verify(nv4_cache *cache, FILE *out)
 {
+    nv4_inventory inventory NV4_CLEANUP(nv4_inventory_free) = {0};
+    NV4_TRY(nv4_inventory_take(cache, true, &inventory));
+    nv4_text text NV4_CLEANUP(nv4_text_free) = {0};
     size_t bad = 0;
-    for (size_t i = 0; i < inventory->count; i++) {
-        const nv4_entry *entry = &inventory->entries[i];
+    for (size_t i = 0; i < inventory.count; i++) {
+        const nv4_entry *entry = &inventory.entries[i];
         if (!entry->fault)
             continue;
         bool is_newer = entry->state == NV4_FILE_NEWER;
         bad += !is_newer;
-        nv4_text_printf(text, "%s %s/%s: %s\n", is_newer ? "newer" : "bad", entry->shelf->folder, entry->name,
+        nv4_text_printf(&text, "%s %s/%s: %s\n", is_newer ? "newer" : "bad", entry->shelf->folder, entry->name,
                         entry->fault);
     }
-    append_totals(cache, inventory, text);
+    append_totals(cache, &inventory, &text);
+    NV4_TRY(print(&text, out));
     if (bad > 0)
         return nv4_fail(NVFP4_ERROR_IO,
                         "%zu of the files in %s cannot be used; --prune removes damaged kernels, and tuning a problem "
                         "again replaces its record",
                         bad, cache->folder);
     return NVFP4_OK;
-}
-
-nvfp4_status nv4_cache_verify(nv4_cache *cache, FILE *out)
-{
-    return report(cache, true, describe_faults, out);
 }
