@@ -86,25 +86,40 @@ bool nv4_compiler_bind(nv4_compiler_library *library, const char *name, void *fu
     return true;
 }
 
-nvfp4_status nv4_fetch_cubin(void *job, nv4_size_getter get_size, nv4_bytes_getter get_bytes, nv4_cubin *cubin)
+static nvfp4_status fetch_cubin(void *job, nv4_getter get, nv4_cubin *cubin)
 {
-    if (get_size(job, &cubin->size) != 0 || cubin->size == 0)
+    if (get.size(job, &cubin->size) != 0 || cubin->size == 0)
         return NVFP4_ERROR_COMPILE;
     cubin->bytes = calloc(1, cubin->size + 1);
     if (!cubin->bytes)
         return nv4_fail(NVFP4_ERROR_OUT_OF_MEMORY, "out of host memory for a cubin of %zu bytes", cubin->size);
-    return get_bytes(job, cubin->bytes) == 0 ? NVFP4_OK : NVFP4_ERROR_COMPILE;
+    return get.bytes(job, cubin->bytes) == 0 ? NVFP4_OK : NVFP4_ERROR_COMPILE;
 }
 
-void nv4_fetch_log(void *job, nv4_size_getter get_size, nv4_bytes_getter get_bytes, nv4_text *log)
+static void fetch_log(void *job, nv4_getter get, nv4_text *log)
 {
     size_t size = 0;
-    if (get_size(job, &size) != 0 || size == 0)
+    if (!get.size || get.size(job, &size) != 0 || size == 0)
         return;
     char *bytes = calloc(1, size + 1);
     if (!bytes)
         log->failed = true;
-    else if (get_bytes(job, bytes) == 0)
+    else if (get.bytes(job, bytes) == 0)
         nv4_text_append(log, bytes, strlen(bytes));
     free(bytes);
+}
+
+nvfp4_status nv4_finish_job(const nv4_compiler_library *library, void *job, int result, nv4_cubin *cubin, nv4_text *log)
+{
+    nvfp4_status status = NVFP4_ERROR_COMPILE;
+    if (result == 0)
+        status = fetch_cubin(job, library->cubin, cubin);
+    else
+        nv4_text_printf(log, "error %d\n", result);
+    if (job) {
+        fetch_log(job, library->log, log);
+        fetch_log(job, library->info_log, log);
+        library->destroy(&job);
+    }
+    return status;
 }

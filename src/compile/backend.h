@@ -8,27 +8,21 @@ enum { NV4_COMPILER_PATH_CAPACITY = 4096 };
 
 typedef struct nv4_nvjitlink_api {
     int (*create)(void **link, uint32_t option_count, const char **options);
-    int (*destroy)(void **link);
     int (*add_data)(void *link, int kind, const void *data, size_t size, const char *name);
     int (*complete)(void *link);
-    int (*cubin_size)(void *link, size_t *size);
-    int (*cubin)(void *link, void *cubin);
-    int (*error_log_size)(void *link, size_t *size);
-    int (*error_log)(void *link, void *log);
-    int (*info_log_size)(void *link, size_t *size);
-    int (*info_log)(void *link, void *log);
 } nv4_nvjitlink_api;
 
 typedef struct nv4_nvrtc_api {
     int (*create)(void **program, const char *source, const char *name, int header_count, const char *const *headers,
                   const char *const *header_names);
-    int (*destroy)(void **program);
     int (*compile)(void *program, int option_count, const char *const *options);
-    int (*cubin_size)(void *program, size_t *size);
-    int (*cubin)(void *program, void *cubin);
-    int (*log_size)(void *program, size_t *size);
-    int (*log)(void *program, void *log);
 } nv4_nvrtc_api;
+
+/* Both compilers hand over each result through a call for its size and one for its bytes. */
+typedef struct nv4_getter {
+    int (*size)(void *job, size_t *size);
+    int (*bytes)(void *job, void *bytes);
+} nv4_getter;
 
 typedef struct nv4_compiler_library {
     void *handle; /* never closed: the compilers register exit handlers */
@@ -38,6 +32,8 @@ typedef struct nv4_compiler_library {
         nv4_nvjitlink_api nvjitlink;
         nv4_nvrtc_api nvrtc;
     } api;
+    nv4_getter cubin, log, info_log; /* NVRTC has only the one log */
+    int (*destroy)(void **job);
 } nv4_compiler_library;
 
 typedef struct nv4_backend {
@@ -60,10 +56,8 @@ bool nv4_compiler_open(const nv4_backend *backend, const char *path, int newest_
 /* Stores a symbol in the function pointer at `function`, and notes which file it came from. */
 bool nv4_compiler_bind(nv4_compiler_library *library, const char *name, void *function);
 
-/* Both compilers hand over each result through a call for its size and one for its bytes. */
-typedef int (*nv4_size_getter)(void *job, size_t *size);
-typedef int (*nv4_bytes_getter)(void *job, void *bytes);
-nvfp4_status nv4_fetch_cubin(void *job, nv4_size_getter get_size, nv4_bytes_getter get_bytes, nv4_cubin *cubin);
-void nv4_fetch_log(void *job, nv4_size_getter get_size, nv4_bytes_getter get_bytes, nv4_text *log);
+/* Takes what a link or a program made, and destroys it. `result` is its last call's; `job` is NULL if none began. */
+nvfp4_status nv4_finish_job(const nv4_compiler_library *library, void *job, int result, nv4_cubin *cubin,
+                            nv4_text *log);
 
 #endif

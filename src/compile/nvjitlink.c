@@ -39,15 +39,15 @@ static bool bind_library(nv4_compiler_library *library)
         void *function;
     } functions[] = {
         {"Create", (void *)&api->create},
-        {"Destroy", (void *)&api->destroy},
+        {"Destroy", (void *)&library->destroy},
         {"AddData", (void *)&api->add_data},
         {"Complete", (void *)&api->complete},
-        {"GetLinkedCubinSize", (void *)&api->cubin_size},
-        {"GetLinkedCubin", (void *)&api->cubin},
-        {"GetErrorLogSize", (void *)&api->error_log_size},
-        {"GetErrorLog", (void *)&api->error_log},
-        {"GetInfoLogSize", (void *)&api->info_log_size},
-        {"GetInfoLog", (void *)&api->info_log},
+        {"GetLinkedCubinSize", (void *)&library->cubin.size},
+        {"GetLinkedCubin", (void *)&library->cubin.bytes},
+        {"GetErrorLogSize", (void *)&library->log.size},
+        {"GetErrorLog", (void *)&library->log.bytes},
+        {"GetInfoLogSize", (void *)&library->info_log.size},
+        {"GetInfoLog", (void *)&library->info_log.bytes},
     };
     for (int i = 0; i < NV4_COUNT(functions); i++)
         if (!bind_function(library, functions[i].stem, functions[i].function))
@@ -56,8 +56,9 @@ static bool bind_library(nv4_compiler_library *library)
     return true;
 }
 
-static int create_link(const nv4_nvjitlink_api *api, const char *target, void **link)
+static int create_link(const nv4_compiler_library *library, const char *target, void **link)
 {
+    const nv4_nvjitlink_api *api = &library->api.nvjitlink;
     char arch[32];
     snprintf(arch, sizeof arch, "-arch=%s", target);
     /* Its own cache would start the driver. Releases that have none reject the option. */
@@ -66,7 +67,7 @@ static int create_link(const nv4_nvjitlink_api *api, const char *target, void **
     if (result != ERROR_UNRECOGNIZED_OPTION)
         return result;
     if (*link)
-        api->destroy(link);
+        library->destroy(link);
     *link = NULL;
     return api->create(link, NV4_COUNT(options) - 1, options);
 }
@@ -76,23 +77,12 @@ static nvfp4_status compile(const nv4_compiler_library *library, const char *tar
 {
     const nv4_nvjitlink_api *api = &library->api.nvjitlink;
     void *link = NULL;
-    int result = create_link(api, target, &link);
+    int result = create_link(library, target, &link);
     if (result == 0)
         result = api->add_data(link, INPUT_PTX, input->data, input->length + 1, "kernel.ptx");
     if (result == 0)
         result = api->complete(link);
-
-    nvfp4_status status = NVFP4_ERROR_COMPILE;
-    if (result == 0)
-        status = nv4_fetch_cubin(link, api->cubin_size, api->cubin, cubin);
-    else
-        nv4_text_printf(log, "error %d\n", result);
-    if (link) {
-        nv4_fetch_log(link, api->error_log_size, api->error_log, log);
-        nv4_fetch_log(link, api->info_log_size, api->info_log, log);
-        api->destroy(&link);
-    }
-    return status;
+    return nv4_finish_job(library, link, result, cubin, log);
 }
 
 const nv4_backend nv4_nvjitlink_backend = {"nvJitLink", "libnvJitLink.so", bind_library, nv4_source_as_ptx, compile};

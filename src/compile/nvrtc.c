@@ -33,12 +33,12 @@ static bool bind_library(nv4_compiler_library *library)
     library->version = major * 1000 + minor * 10;
     preload_builtins(library, major, minor);
     return nv4_compiler_bind(library, "nvrtcCreateProgram", (void *)&api->create) &&
-           nv4_compiler_bind(library, "nvrtcDestroyProgram", (void *)&api->destroy) &&
+           nv4_compiler_bind(library, "nvrtcDestroyProgram", (void *)&library->destroy) &&
            nv4_compiler_bind(library, "nvrtcCompileProgram", (void *)&api->compile) &&
-           nv4_compiler_bind(library, "nvrtcGetCUBINSize", (void *)&api->cubin_size) &&
-           nv4_compiler_bind(library, "nvrtcGetCUBIN", (void *)&api->cubin) &&
-           nv4_compiler_bind(library, "nvrtcGetProgramLogSize", (void *)&api->log_size) &&
-           nv4_compiler_bind(library, "nvrtcGetProgramLog", (void *)&api->log);
+           nv4_compiler_bind(library, "nvrtcGetCUBINSize", (void *)&library->cubin.size) &&
+           nv4_compiler_bind(library, "nvrtcGetCUBIN", (void *)&library->cubin.bytes) &&
+           nv4_compiler_bind(library, "nvrtcGetProgramLogSize", (void *)&library->log.size) &&
+           nv4_compiler_bind(library, "nvrtcGetProgramLog", (void *)&library->log.bytes);
 }
 
 static nvfp4_status compile(const nv4_compiler_library *library, const char *target, const nv4_text *input,
@@ -58,17 +58,7 @@ static nvfp4_status compile(const nv4_compiler_library *library, const char *tar
         result = api->compile(program, option_count, options);
         nv4_signals_restore();
     }
-
-    nvfp4_status status = NVFP4_ERROR_COMPILE;
-    if (result == 0)
-        status = nv4_fetch_cubin(program, api->cubin_size, api->cubin, cubin);
-    else
-        nv4_text_printf(log, "error %d\n", result);
-    if (program) {
-        nv4_fetch_log(program, api->log_size, api->log, log);
-        api->destroy(&program);
-    }
-    return status;
+    return nv4_finish_job(library, program, result, cubin, log);
 }
 
 const nv4_backend nv4_nvrtc_backend = {"NVRTC", "libnvrtc.so", bind_library, nv4_source_as_cuda, compile};
