@@ -56,12 +56,7 @@ nvfp4_status nv4_text_status(const nv4_text *text)
 
 void nv4_text_copy_out(const nv4_text *text, char *to, size_t capacity)
 {
-    if (capacity == 0)
-        return;
-    size_t length = text->length < capacity ? text->length : capacity - 1;
-    if (length > 0)
-        memcpy(to, text->data, length);
-    to[length] = '\0';
+    snprintf(to, capacity, "%s", text->data ? text->data : "");
 }
 
 void nv4_text_free(nv4_text *text)

@@ -5,11 +5,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-enum { CHUNK_BYTES = 32768 };
-
 struct nv4_chunk {
     struct nv4_chunk *next;
-    size_t used, capacity;
     _Alignas(max_align_t) char bytes[];
 };
 
@@ -70,25 +67,19 @@ bool nv4_engine_check_text(nv4_engine *engine, const nv4_text *text, size_t star
 
 void *nv4_engine_allocate(nv4_engine *engine, size_t bytes)
 {
-    bytes = (bytes + _Alignof(max_align_t) - 1) & ~(_Alignof(max_align_t) - 1);
-    engine->allocated += bytes;
+    engine->allocated += sizeof(struct nv4_chunk) + bytes;
     if (engine->allocated > NV4_TEMPLATE_MAX_BYTES) {
         nv4_engine_report(engine, "runaway expansion: more than %d bytes of memory", NV4_TEMPLATE_MAX_BYTES);
         return NULL;
     }
-    struct nv4_chunk *chunk = engine->chunks;
-    if (!chunk || bytes > chunk->capacity - chunk->used) {
-        size_t capacity = bytes > CHUNK_BYTES ? bytes : CHUNK_BYTES;
-        chunk = malloc(sizeof *chunk + capacity);
-        if (!chunk) {
-            out_of_memory(engine);
-            return NULL;
-        }
-        *chunk = (struct nv4_chunk){.next = engine->chunks, .capacity = capacity};
-        engine->chunks = chunk;
+    struct nv4_chunk *chunk = malloc(sizeof *chunk + bytes);
+    if (!chunk) {
+        out_of_memory(engine);
+        return NULL;
     }
-    chunk->used += bytes;
-    return chunk->bytes + chunk->used - bytes;
+    chunk->next = engine->chunks;
+    engine->chunks = chunk;
+    return chunk->bytes;
 }
 
 bool nv4_engine_keep_scratch(nv4_engine *engine, size_t start, nv4_span *kept)

@@ -2,33 +2,23 @@
  * && or ?: that is not taken, the text is only parsed, and its value is 0. */
 #include "template/engine.h"
 
-static bool conditional(nv4_engine *engine, const char **at, bool live, nv4_term *result);
+#include <errno.h>
+#include <stdlib.h>
 
-static int digit_value(char c)
-{
-    if (nv4_is_digit(c))
-        return c - '0';
-    int lower = c | 0x20;
-    return lower >= 'a' && lower <= 'f' ? lower - 'a' + 10 : 16;
-}
+static bool conditional(nv4_engine *engine, const char **at, bool live, nv4_term *result);
 
 bool nv4_scan_integer(const char **at, int64_t *value)
 {
-    const char *next = *at;
-    int base = 10;
-    if (next[0] == '0' && (next[1] == 'x' || next[1] == 'X')) {
-        base = 16;
-        next += 2;
-    } else if (next[0] == '0' && nv4_is_digit(next[1])) {
-        return false; /* C would read it as octal */
-    }
-    if (digit_value(*next) >= base)
+    const char *start = *at;
+    /* C would read a leading 0 as octal. */
+    if (!nv4_is_digit(start[0]) || (start[0] == '0' && nv4_is_digit(start[1])))
         return false;
-    for (*value = 0; nv4_is_name_part(*next); next++)
-        if (digit_value(*next) >= base || __builtin_mul_overflow(*value, base, value) ||
-            __builtin_add_overflow(*value, digit_value(*next), value))
-            return false;
-    *at = next;
+    char *end;
+    errno = 0;
+    *value = strtoll(start, &end, start[1] == 'x' || start[1] == 'X' ? 16 : 10);
+    if (errno != 0 || nv4_is_name_part(*end))
+        return false;
+    *at = end;
     return true;
 }
 

@@ -14,20 +14,10 @@ bool nv4_engine_need_number(nv4_engine *engine, const nv4_term *term)
 
 void nv4_term_print(const nv4_term *term, nv4_text *text)
 {
-    if (term->text.start) {
+    if (term->text.start)
         nv4_text_append(text, term->text.start, term->text.length);
-        return;
-    }
-    char digits[20];
-    size_t start = sizeof digits;
-    uint64_t rest = term->number < 0 ? 0 - (uint64_t)term->number : (uint64_t)term->number;
-    do {
-        digits[--start] = (char)('0' + rest % 10);
-        rest /= 10;
-    } while (rest > 0);
-    if (term->number < 0)
-        digits[--start] = '-';
-    nv4_text_append(text, digits + start, sizeof digits - start);
+    else
+        nv4_text_printf(text, "%" PRId64, term->number);
 }
 
 static bool equal(const nv4_term *a, const nv4_term *b)
