@@ -56,7 +56,7 @@ COLD static nvfp4_status refuse_pointer(const nvfp4_problem *problem, const nv4_
 {
     const char *name = nv4_fields[rule->name].text;
     if (!rule->is_taken)
-        return nv4_refuse("%s is %p; it must be NULL, because %s", name, pointer, nv4_why_not_taken(rule->name));
+        return nv4_refuse("%s is %p; it must be NULL, because %s", name, pointer, nv4_fields[rule->name].why_not_taken);
     if (!pointer)
         return nv4_refuse("%s is NULL; it must be a device pointer%s", name,
                           strstr(name, "bias") ? ", because the plan was made with has_bias" : "");
@@ -87,11 +87,11 @@ static nvfp4_status check_global_scale(const nvfp4_problem *problem, const nv4_r
         if (rule->is_taken)
             return nv4_refuse("%s.device is %p; it must be aligned to 4 bytes", name, (const void *)scale->device);
         return nv4_refuse("%s.device is %p; it must be NULL, because %s", name, (const void *)scale->device,
-                          nv4_why_not_taken(rule->name));
+                          nv4_fields[rule->name].why_not_taken);
     }
     if (!rule->is_taken && scale->value != 1.0f)
         return nv4_refuse("%s.value is %g; it must be 1, because %s", name, scale->value,
-                          nv4_why_not_taken(rule->name));
+                          nv4_fields[rule->name].why_not_taken);
     if (!isfinite(scale->value))
         return nv4_refuse("%s.value is %g; it must be finite", name, scale->value);
     if (scale->reciprocal && !isfinite(1.0f / scale->value))

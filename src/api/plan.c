@@ -28,12 +28,6 @@ static nvfp4_status read_request(const nvfp4_context *context, const nvfp4_probl
     return NVFP4_OK;
 }
 
-/* A problem with no tokens needs no kernel. */
-static int list_buckets(const nvfp4_problem *problem, int64_t tokens[NV4_MAX_BUCKETS])
-{
-    return problem->tokens == 0 ? 0 : nv4_problem_buckets(problem, tokens);
-}
-
 nvfp4_status nvfp4_plan_create(nvfp4_context *context, const nvfp4_problem *problem, const nvfp4_plan_options *options,
                                nvfp4_plan **plan)
 {
@@ -43,7 +37,7 @@ nvfp4_status nvfp4_plan_create(nvfp4_context *context, const nvfp4_problem *prob
     NV4_TRY(read_request(context, problem, options, &own));
 
     int64_t tokens[NV4_MAX_BUCKETS];
-    int count = list_buckets(problem, tokens);
+    int count = nv4_shapes_of(problem, tokens);
     nvfp4_plan *made = calloc(1, sizeof *made + (size_t)count * sizeof *made->buckets);
     if (made)
         made->rules = nv4_rules_create(problem);
@@ -80,7 +74,7 @@ nvfp4_status nvfp4_supported(nvfp4_context *context, const nvfp4_problem *proble
     nvfp4_plan_options own;
     NV4_TRY(read_request(context, problem, options, &own));
     int64_t tokens[NV4_MAX_BUCKETS];
-    int count = list_buckets(problem, tokens);
+    int count = nv4_shapes_of(problem, tokens);
     for (int i = 0; i < count; i++) {
         nvfp4_problem exact;
         nv4_choice choice;

@@ -2,37 +2,6 @@
 
 #include <stdlib.h>
 
-const char *nv4_why_not_taken(nvfp4_operand_name name)
-{
-    switch (name) {
-    case NVFP4_OPERAND_INPUT_SCALES:
-        return "the plan's input_type is a 16-bit one, which takes no scale";
-    case NVFP4_OPERAND_INPUT_GLOBAL_SCALE: /* a checkpoint's is for quantising the input, and would be wrong here */
-    case NVFP4_OPERAND_DOWN_INPUT_GLOBAL_SCALE:
-        return "the plan's input_type is a 16-bit one, which takes no scale unless compute is FP4";
-    case NVFP4_OPERAND_OUTPUT_SCALES:
-    case NVFP4_OPERAND_OUTPUT_GLOBAL_SCALE:
-        return "the plan's output_type is not FP4";
-    case NVFP4_OPERAND_GATE_WEIGHTS:
-    case NVFP4_OPERAND_GATE_SCALES:
-        return "the plan is not gated";
-    case NVFP4_OPERAND_GATE_BIAS:
-        return "the plan was made without has_bias, or is not gated";
-    case NVFP4_OPERAND_BIAS:
-    case NVFP4_OPERAND_UP_BIAS:
-    case NVFP4_OPERAND_DOWN_BIAS:
-        return "the plan was made without has_bias";
-    case NVFP4_OPERAND_EXPERT_MAP:
-        return "the plan was made without global_experts";
-    case NVFP4_OPERAND_RESIDUAL:
-        return "the plan was made without has_residual";
-    case NVFP4_OPERAND_NORM_WEIGHT:
-        return "the plan was made without a norm";
-    default:
-        return NULL;
-    }
-}
-
 /* A field has one rule, under the first of its names to be added. */
 static void add_rule(nv4_rules *rules, bool is_list, nv4_rule rule)
 {
@@ -61,7 +30,7 @@ static void add_rules(nv4_rules *rules, const nvfp4_problem *problem)
     nvfp4_operand_name other_bias =
         rules->index_counts[NVFP4_OPERAND_UP_WEIGHTS] ? NVFP4_OPERAND_BIAS : NVFP4_OPERAND_UP_BIAS;
     for (nvfp4_operand_name name = 0; name < (int)NV4_OPERAND_NAMES; name++)
-        if (nv4_why_not_taken(name) && name != other_bias)
+        if (nv4_fields[name].why_not_taken && name != other_bias)
             add_rule(rules, is_list, (nv4_rule){name, .clear_bits = UINTPTR_MAX});
 }
 

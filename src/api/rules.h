@@ -40,7 +40,4 @@ typedef struct nv4_rules {
 /* NULL if memory ran out. Free it. */
 nv4_rules *nv4_rules_create(const nvfp4_problem *problem);
 
-/* Ends "it must be NULL, because". NULL unless only some problems of an operation take the operand. */
-const char *nv4_why_not_taken(nvfp4_operand_name name);
-
 #endif

@@ -49,9 +49,7 @@ size_t nvfp4_scales_size(int64_t rows, int64_t k, nvfp4_scale_layout layout)
     if (!is_k(k) || rows < 0 || rows > most_rows(k) || !is_layout(layout))
         return 0;
     int64_t columns = k / NV4_SCALE_BLOCK;
-    if (layout == NVFP4_SCALES_ROW_MAJOR)
-        return (size_t)(rows * columns);
-    return (size_t)(nv4_round_up(rows, NV4_SWIZZLE_ROWS) * nv4_round_up(columns, NV4_SWIZZLE_COLUMNS));
+    return (size_t)(layout == NVFP4_SCALES_SWIZZLED ? nv4_swizzled_bytes(rows, columns) : rows * columns);
 }
 
 nvfp4_status nvfp4_host_convert_scales(const void *from, nvfp4_scale_layout from_layout, int64_t rows, int64_t k,

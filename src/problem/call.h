@@ -36,6 +36,8 @@ typedef struct nv4_field {
     nvfp4_operand_kind kind;
     uint16_t in_call;  /* offsets, in an nv4_call */
     uint16_t in_group; /* and in an nvfp4_group_args; 0 if a list has no such operand */
+    /* Ends "it must be NULL, because". NULL unless only some problems of an operation take the operand. */
+    const char *why_not_taken;
 } nv4_field;
 
 extern const nv4_field nv4_fields[NV4_OPERAND_NAMES];

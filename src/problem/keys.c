@@ -6,32 +6,23 @@
 #include <stdio.h>
 #include <string.h>
 
-#define WORD_AT(value, ...) \
-    ((uint64_t)(value) < NV4_COUNT(((const char *[]){__VA_ARGS__})) ? (const char *[]){__VA_ARGS__}[value] : NULL)
+/* Defines a key's `word` function, from its words in the order of their values. */
+#define WORDS(function, ...)                                             \
+    static const char *function(int64_t value)                           \
+    {                                                                    \
+        static const char *const words[] = {__VA_ARGS__};                \
+        return (uint64_t)value < NV4_COUNT(words) ? words[value] : NULL; \
+    }
+
+WORDS(op_names, "gemv", "gemm", "dual", "grouped", "experts", "moe", "quantize", "global_scale")
+WORDS(layout_names, "row_major", "swizzled")
+WORDS(compute_names, "exact", "fp8", "fp4")
+WORDS(side_names, "output", "input")
+WORDS(norm_names, "none", "rms", "rms_plus_one")
 
 const char *nv4_op_name(nv4_op op)
 {
-    return WORD_AT(op, "gemv", "gemm", "dual", "grouped", "experts", "moe", "quantize", "global_scale");
-}
-
-static const char *layout_names(int64_t value)
-{
-    return WORD_AT(value, "row_major", "swizzled");
-}
-
-static const char *compute_names(int64_t value)
-{
-    return WORD_AT(value, "exact", "fp8", "fp4");
-}
-
-static const char *side_names(int64_t value)
-{
-    return WORD_AT(value, "output", "input");
-}
-
-static const char *norm_names(int64_t value)
-{
-    return WORD_AT(value, "none", "rms", "rms_plus_one");
+    return op_names(op);
 }
 
 static const char *type_names(int64_t value)

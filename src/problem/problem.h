@@ -114,6 +114,12 @@ enum { NV4_MAX_BUCKETS = 24 };
 int nv4_problem_buckets(const nvfp4_problem *problem, int64_t tokens[NV4_MAX_BUCKETS]);
 void nv4_problem_with_tokens(const nvfp4_problem *problem, int64_t tokens, nvfp4_problem *exact);
 
+/* The buckets that need kernels: none if the problem has no tokens. */
+static inline int nv4_shapes_of(const nvfp4_problem *problem, int64_t tokens[NV4_MAX_BUCKETS])
+{
+    return problem->tokens ? nv4_problem_buckets(problem, tokens) : 0;
+}
+
 /* As in the text form: "gemv". */
 const char *nv4_op_name(nv4_op op);
 

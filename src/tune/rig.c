@@ -5,25 +5,23 @@
 
 enum { THREADS = 256, PRODUCT_SHARED_BYTES = 3 * 16 * 68 * 4 };
 
+#define NAMED(word) "nvfp4_tune_" word, "tune/" word ".ptx"
+
 static const struct {
     const char *name, *template_path;
     void (*offsets[2])(nv4_values *values, size_t base);
 } kernels[] = {
-    [NV4_RIG_FILL] = {"nvfp4_tune_fill", "tune/fill.ptx", {nv4_fill_block_offsets}},
-    [NV4_RIG_NORMALIZE] = {"nvfp4_tune_normalize", "tune/normalize.ptx", {nv4_normalize_block_offsets}},
-    [NV4_RIG_PRODUCT] = {"nvfp4_tune_product",
-                         "tune/product.ptx",
-                         {nv4_multiply_block_offsets, nv4_side_block_offsets}},
-    [NV4_RIG_FINISH] = {"nvfp4_tune_finish", "tune/finish.ptx", {nv4_activate_block_offsets}},
-    [NV4_RIG_COMBINE] = {"nvfp4_tune_combine", "tune/combine.ptx", {nv4_gather_block_offsets}},
-    [NV4_RIG_QUANTIZE] = {"nvfp4_tune_quantize", "tune/quantize.ptx", {nv4_convert_block_offsets}},
-    [NV4_RIG_ROUND_FP4] = {"nvfp4_tune_round_fp4",
-                           "tune/round_fp4.ptx",
-                           {nv4_round_block_offsets, nv4_side_block_offsets}},
-    [NV4_RIG_EXPAND] = {"nvfp4_tune_expand", "tune/expand.ptx", {nv4_expand_block_offsets, nv4_side_block_offsets}},
-    [NV4_RIG_COMPARE] = {"nvfp4_tune_compare", "tune/compare.ptx", {nv4_compare_block_offsets, nv4_tally_offsets}},
-    [NV4_RIG_DIFFER] = {"nvfp4_tune_differ", "tune/differ.ptx", {nv4_differ_block_offsets}},
-    [NV4_RIG_READ] = {"nvfp4_tune_read", "tune/read.ptx", {nv4_read_block_offsets}},
+    [NV4_RIG_FILL] = {NAMED("fill"), {nv4_fill_block_offsets}},
+    [NV4_RIG_NORMALIZE] = {NAMED("normalize"), {nv4_normalize_block_offsets}},
+    [NV4_RIG_PRODUCT] = {NAMED("product"), {nv4_multiply_block_offsets, nv4_side_block_offsets}},
+    [NV4_RIG_FINISH] = {NAMED("finish"), {nv4_activate_block_offsets}},
+    [NV4_RIG_COMBINE] = {NAMED("combine"), {nv4_gather_block_offsets}},
+    [NV4_RIG_QUANTIZE] = {NAMED("quantize"), {nv4_convert_block_offsets}},
+    [NV4_RIG_ROUND_FP4] = {NAMED("round_fp4"), {nv4_round_block_offsets, nv4_side_block_offsets}},
+    [NV4_RIG_EXPAND] = {NAMED("expand"), {nv4_expand_block_offsets, nv4_side_block_offsets}},
+    [NV4_RIG_COMPARE] = {NAMED("compare"), {nv4_compare_block_offsets, nv4_tally_offsets}},
+    [NV4_RIG_DIFFER] = {NAMED("differ"), {nv4_differ_block_offsets}},
+    [NV4_RIG_READ] = {NAMED("read"), {nv4_read_block_offsets}},
 };
 
 void nv4_rig_describe(int kernel, nv4_kernel_spec *spec)

@@ -92,9 +92,7 @@ nvfp4_status nv4_start_mlp_problem(const nv4_deriver *self, nv4_op op, nv4_mlp_i
 
 void nv4_align_to_second_half(nvfp4_problem *problem)
 {
-    int64_t offset = problem->rows * (problem->k / NV4_SCALE_BLOCK);
-    while (offset % problem->scale_alignment != 0)
-        problem->scale_alignment /= 2;
-    if (problem->rows * (problem->k / 2) % problem->alignment != 0)
-        problem->alignment /= 2;
+    problem->scale_alignment =
+        nv4_alignment_after(problem->scale_alignment, problem->rows * (problem->k / NV4_SCALE_BLOCK));
+    problem->alignment = nv4_alignment_after(problem->alignment, problem->rows * (problem->k / 2));
 }

@@ -2,7 +2,7 @@
 #include "api/internal.h"
 #include "cli/output.h"
 #include "kernels/variant.h"
-#include "tuner/rows.h"
+#include "tuner/settings.h"
 
 static nvfp4_status emit_shape(nvfp4_context *context, const nvfp4_problem *shape, const char *pin)
 {

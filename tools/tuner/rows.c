@@ -10,11 +10,6 @@ static const char *const STATUS_NAMES[] = {
     [NV4_ROW_FAILED] = "failed",
 };
 
-int nv4_shapes_of(const nvfp4_problem *problem, int64_t tokens[NV4_MAX_BUCKETS])
-{
-    return problem->tokens ? nv4_problem_buckets(problem, tokens) : 0;
-}
-
 static void write_shape(json_object *json, const nv4_shape_result *shape)
 {
     nv4_json_text(json, "variant", shape->variant);

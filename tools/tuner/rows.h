@@ -29,9 +29,6 @@ typedef struct nv4_row {
     nv4_shape_result shapes[NV4_MAX_BUCKETS];
 } nv4_row;
 
-/* The exact problems that serve a problem: none if it has no tokens. */
-int nv4_shapes_of(const nvfp4_problem *problem, int64_t tokens[NV4_MAX_BUCKETS]);
-
 /* Problem p's row for pin i is number p * pin_count + i. */
 void nv4_rows_print(const nv4_settings *settings, const nv4_row *rows);
 
