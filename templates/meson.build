@@ -17,6 +17,8 @@ template_files = files(
   'gemv.ptx',
   'gemv/dot_dp4a.ptx',
   'gemv/dot_mma.ptx',
+  'gemv/dot_staged.ptx',
+  'gemv/half_input.ptx',
   'gemv/norm.ptx',
   'gemv/rows.ptx',
   'gemv/store.ptx',

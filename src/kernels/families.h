@@ -6,6 +6,7 @@
 
 extern const nv4_family nv4_gemv_family;
 extern const nv4_family nv4_one_token_family;
+extern const nv4_family nv4_one_token_staged_family;
 extern const nv4_family nv4_few_token_family;
 extern const nv4_family nv4_tiled_family;
 extern const nv4_family nv4_wgmma_family;

@@ -5,6 +5,7 @@
 #include "kernels/rows/rows.h"
 
 enum { UP, DOWN, COMBINE }; /* a layer's steps. The down projection's kernel also combines */
+enum { STAGED_STEP_BYTES = 640 }; /* a warp's, as templates/gemv/dot_staged.ptx lays them out */
 
 static const nv4_knob knobs[] = {
     NV4_KNOB("tile", 2, 4, 8, 16, 32, 64),
@@ -13,9 +14,23 @@ static const nv4_knob knobs[] = {
     NV4_KNOB("unroll", 1, 2),
 };
 
+static const nv4_knob staged_knobs[] = {
+    NV4_KNOB("threads_per_row", 16, 32, 48, 64, 80, 96, 112, 128),
+    NV4_KNOB("rows_per_thread", 2, 4),
+    NV4_KNOB("unroll", 1, 2),
+};
+
 static bool is_layer(const nvfp4_problem *problem)
 {
     return problem->routing.grouping == NV4_BY_IDS;
+}
+
+static nv4_cut staged_cut_of(const nvfp4_problem *problem, const nv4_step *step, const int *knob)
+{
+    enum { GROUPS = 4 }; /* of 8 lanes, in a warp */
+    nv4_cut cut = nv4_cut_of(problem, step, (const int[]){GROUPS * knob[1], knob[0], knob[1], knob[2]});
+    cut.staged = true;
+    return cut;
 }
 
 /* Each slot gets as many threads as the block allows, and as few as take the same steps along K. */
@@ -43,14 +58,39 @@ static const char *takes(const nvfp4_problem *problem, const nv4_target *target)
     return NULL;
 }
 
-static double estimate_us(const nvfp4_problem *problem, const nv4_target *target, const int *knob)
+static const char *staged_takes(const nvfp4_problem *problem, const nv4_target *target)
 {
-    nv4_cut cut = nv4_cut_of(problem, problem->steps, knob);
+    const char *rule = takes(problem, target);
+    if (rule)
+        return rule;
+    const nv4_step *step = problem->steps;
+    bool is_aligned = nv4_array_alignment(&step->weights.values) == 16 && nv4_array_alignment(&step->input.values) == 16;
+    return is_aligned && step->weights.columns % 32 == 0 ? NULL : "it needs K in steps of 32, and rows aligned to 16 bytes";
+}
+
+static const char *staged_check(const nvfp4_problem *problem, const nv4_target *target, const int *knob)
+{
+    nv4_cut cut = staged_cut_of(problem, problem->steps, knob);
+    return nv4_check_cut(&cut, target);
+}
+
+static double estimate_with(const nvfp4_problem *problem, const nv4_target *target, nv4_cut cut)
+{
     double us = nv4_rows_estimate_us(&cut, target);
     if (!is_layer(problem))
         return us;
     cut = down_cut_of(problem);
     return us + nv4_rows_estimate_us(&cut, target) - fmin(nv4_fit->down_overlap, us / 2);
+}
+
+static double estimate_us(const nvfp4_problem *problem, const nv4_target *target, const int *knob)
+{
+    return estimate_with(problem, target, nv4_cut_of(problem, problem->steps, knob));
+}
+
+static double staged_estimate_us(const nvfp4_problem *problem, const nv4_target *target, const int *knob)
+{
+    return estimate_with(problem, target, staged_cut_of(problem, problem->steps, knob));
 }
 
 /* From one of the kernel's batches to the next. In a layer those are rows. */
@@ -75,6 +115,10 @@ static nv4_kernel_spec *add_kernel(nv4_recipe *recipe, const char *name, const c
         nv4_describe_norm(kernel, &ready->norm, cut->step);
         nv4_set_number(values, "squares_at", kernel->shared_bytes);
         kernel->shared_bytes *= 2;
+    }
+    if (cut->staged) {
+        nv4_set_number(values, "staged_at", kernel->shared_bytes);
+        kernel->shared_bytes += kernel->threads / NV4_WARP * cut->unroll * STAGED_STEP_BYTES;
     }
     nv4_set_word(values, "math", nv4_math_name(input->format));
     nv4_set_number(values, "topk", problem->topk);
@@ -114,7 +158,8 @@ static void prepare(nv4_recipe *recipe)
         nv4_add_norm(recipe);
         up.input = nv4_normed_input(&up);
     }
-    nv4_cut cut = nv4_cut_of(problem, &up, recipe->variant.knobs);
+    bool is_staged = recipe->variant.family == &nv4_one_token_staged_family;
+    nv4_cut cut = (is_staged ? staged_cut_of : nv4_cut_of)(problem, &up, recipe->variant.knobs);
     nv4_reserve_matrix(recipe, &problem->steps[UP].output);
     add_kernel(recipe, "nvfp4_one_token", "one_token.ptx", &cut);
     if (is_layer(problem))
@@ -140,6 +185,17 @@ const nv4_family nv4_one_token_family = {
     .takes = takes,
     .check = nv4_rows_check,
     .estimate_us = estimate_us,
+    .prepare = prepare,
+    .run = run,
+};
+
+const nv4_family nv4_one_token_staged_family = {
+    .name = "one-token-staged",
+    .knobs = staged_knobs,
+    .knob_count = NV4_COUNT(staged_knobs),
+    .takes = staged_takes,
+    .check = staged_check,
+    .estimate_us = staged_estimate_us,
     .prepare = prepare,
     .run = run,
 };

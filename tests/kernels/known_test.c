@@ -17,6 +17,8 @@ typedef struct known {
     float weight, weight_scale, input, input_scale;
     bool scale_is_row;     /* row r has the scale byte r, and the result is multiplied by that scale */
     bool first_input_only; /* x = (1, 0, 0, ...) */
+    float wide_input;      /* every element of a 16-bit input */
+    float outlier;         /* its last element, whose weights are 0 */
     float globals[3], gate_global, limit;
     double results[3], tolerance; /* for each segment */
 } known;
@@ -53,6 +55,11 @@ static void edit(nv4_operands *operands)
         else
             nv4_float_store(input, problem->input_type, 0, 1);
     }
+    for (int64_t i = 0; row->wide_input != 0 && i < call->tokens * problem->k; i++)
+        nv4_float_store((void *)call->input, problem->input_type, i,
+                        row->outlier != 0 && (i + 1) % problem->k == 0 ? row->outlier : row->wide_input);
+    for (int64_t r = 1; row->outlier != 0 && r <= problem->rows; r++)
+        ((uint8_t *)call->weights.values)[r * problem->k / 2 - 1] &= 0x0F;
     for (int segment = 0; segment < NV4_COUNT(row->globals) && row->globals[segment] != 0; segment++)
         call->weights.global_scale[segment].value = row->globals[segment];
     if (row->gate_global != 0)
@@ -112,6 +119,22 @@ Test(known, sums_and_scales_keep_their_range)
     ADD(&batch, "gemm:m=1,n=127,k=64", &every_scale, ANY_INPUT);
     ADD(&batch, "gemm:m=1,n=16,k=16", &two_scales, "");
     cr_expect_eq(nv4_batch_run(&batch, "range"), 0);
+}
+
+Test(known, bf16_inputs_keep_their_range)
+{
+    static const known tiny = {.wide_input = 0x1p-100F, .results = {2336 * 0x1p-100}};
+    static const known first_too_large = {.wide_input = 0x1p16F, .results = {2336 * 0x1p16}};
+    static const known huge = {.wide_input = 0x1p110F, .results = {2336 * 0x1p110}};
+    static const known both = {.wide_input = 0x1p-100F, .outlier = 0x1p127F, .results = {2335 * 0x1p-100}};
+    static const known infinite = {.wide_input = -INFINITY, .results = {-INFINITY}};
+    const known *const rows[] = {&tiny, &first_too_large, &huge, &both, &infinite};
+    nv4_batch batch = {0};
+    for (int i = 0; i < NV4_COUNT(rows); i++)
+        ADD(&batch, "gemm:m=1,n=20,k=2336,input=bf16", rows[i], "", ",constant_weights=1");
+    static const known normed = {.wide_input = 0x1p40F, .results = {2336}, .tolerance = 1e-3};
+    ADD(&batch, "gemm:m=1,n=20,k=2336,input=bf16", &normed, ",norm=rms");
+    cr_expect_eq(nv4_batch_run(&batch, "bf16's range"), 0);
 }
 
 Test(known, epilogues)

@@ -60,6 +60,10 @@ static int registers_for(const nv4_cut *cut, int steps)
     int held = cut->rows_per_thread;
     if (cut->fp4_input)
         return 24 + 5 * steps * (held + 1) + 5 * held;
+    if (cut->staged) {
+        bool has_own_pointers = cut->step->weights.rows % (cut->tile / (1 + cut->gated)) != 0;
+        return 32 + steps * (4 * held + 16) + (has_own_pointers || cut->swizzled ? 16 : 0);
+    }
     int norm = cut->step->norm.scales_sums ? 4 + 16 * steps : 0;
     return 20 + steps * (5 * held + 16) + 2 * held + (cut->gated || cut->swizzled ? 8 : 0) + norm;
 }
@@ -86,17 +90,22 @@ static int likely_blocks(const nv4_cut *cut, const nv4_target *target, int steps
                                : resident_blocks(cut, target);
 }
 
-const char *nv4_rows_check(const nvfp4_problem *problem, const nv4_target *target, const int *knobs)
+const char *nv4_check_cut(const nv4_cut *cut, const nv4_target *target)
 {
-    nv4_cut cut = nv4_cut_of(problem, problem->steps, knobs);
-    int threads = cut.groups * cut.threads_per_row;
-    if (cut.rows_per_thread > cut.tile || cut.rows_per_thread > cut.threads_per_row)
+    int threads = cut->groups * cut->threads_per_row;
+    if (cut->rows_per_thread > cut->tile || cut->rows_per_thread > cut->threads_per_row)
         return "rows_per_thread must not exceed tile or threads_per_row";
     if (threads % NV4_WARP != 0 || threads > MAX_THREADS)
         return "a block has tile / rows_per_thread * threads_per_row threads, which must be 32, 64, 96 ... 512";
-    if (cut.rows_per_thread * cut.unroll > MAX_LOADS_IN_FLIGHT || resident_blocks(&cut, target) == 0)
+    if (cut->rows_per_thread * cut->unroll > MAX_LOADS_IN_FLIGHT || resident_blocks(cut, target) == 0)
         return "rows_per_thread * unroll must be at most 16, and the block's loads must fit in its registers";
     return NULL;
+}
+
+const char *nv4_rows_check(const nvfp4_problem *problem, const nv4_target *target, const int *knobs)
+{
+    nv4_cut cut = nv4_cut_of(problem, problem->steps, knobs);
+    return nv4_check_cut(&cut, target);
 }
 
 static double input_reads_of(const nv4_cut *cut)
@@ -168,6 +177,7 @@ nv4_rows_params *nv4_rows_describe(nv4_recipe *recipe, const nv4_cut *cut)
     nv4_set_number(values, "threads_per_row", cut->threads_per_row);
     nv4_set_number(values, "rows_per_thread", cut->rows_per_thread);
     nv4_set_number(values, "unroll", cut->unroll);
+    nv4_set_number(values, "staged", cut->staged);
     nv4_set_number(values, "chunk_blocks", cut->chunk_blocks);
     nv4_set_number(values, "weight_scale_alignment", nv4_array_alignment(&weights->scales));
     nv4_describe_weights(values, weights);

@@ -13,6 +13,7 @@ typedef struct nv4_cut {
     const nv4_step *step;
     int64_t batches;
     bool gated, swizzled, fp4_input, starts_early;
+    bool staged;      /* each warp arranges its part of the input in shared memory */
     int chunk_blocks; /* the scale blocks that a thread can load at once */
     int tile;         /* weight rows of a block, the gate's included */
     int threads_per_row, rows_per_thread, unroll;
@@ -36,6 +37,7 @@ NV4_PARAMS(nv4_rows_params, NV4_ROWS_FIELDS)
 nv4_cut nv4_cut_of(const nvfp4_problem *problem, const nv4_step *step, const int *knobs);
 
 /* NULL, or the rule that the knobs break. */
+const char *nv4_check_cut(const nv4_cut *cut, const nv4_target *target);
 const char *nv4_rows_check(const nvfp4_problem *problem, const nv4_target *target, const int *knobs);
 double nv4_rows_estimate_us(const nv4_cut *cut, const nv4_target *target);
 
