@@ -23,11 +23,13 @@ tune_tool = executable('nvfp4-tune',
   install: true)
 
 bench_tool = executable('nvfp4-bench',
-  'bench/chain.c', 'bench/main.c', 'bench/measure.c', 'bench/overheads.c', 'bench/peak.c', 'bench/public_call.c',
-  'bench/results.c',
+  'bench/chain.c', 'bench/links.c', 'bench/main.c', 'bench/measure.c', 'bench/overheads.c', 'bench/peak.c',
+  'bench/public_call.c', 'bench/results.c',
   dependencies: cli_dep,
   install: true)
 
 # For maintainers, so not installed.
 fit_tool = executable('nvfp4-fit', 'fit/main.c', 'fit/trials.c', dependencies: cli_dep)
-survey_tool = executable('nvfp4-survey', 'fit/draw.c', 'fit/survey.c', dependencies: cli_dep)
+survey_tool = executable('nvfp4-survey',
+  'bench/links.c', 'bench/public_call.c', 'fit/decode_steps.c', 'fit/draw.c', 'fit/picks.c', 'fit/survey.c',
+  dependencies: cli_dep)

@@ -18,11 +18,12 @@ static bool blames_cubin(CUresult result)
            result == CUDA_ERROR_INVALID_SOURCE || result == CUDA_ERROR_NOT_FOUND;
 }
 
-static nvfp4_status configure(const nv4_driver *driver, const nv4_kernel_spec *spec, CUfunction function)
+static nvfp4_status configure(const nv4_jit *jit, const nv4_kernel_spec *spec, CUfunction function)
 {
+    const nv4_driver *driver = jit->device.driver;
     if (spec->shared_bytes > 0)
         NV4_TRY(NV4_CU(driver, cuFuncSetAttribute, function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
-                       spec->shared_bytes));
+                       spec->may_pad ? jit->target.block_shared : spec->shared_bytes));
     if (spec->cluster > PORTABLE_CLUSTER_BLOCKS)
         NV4_TRY(NV4_CU(driver, cuFuncSetAttribute, function, CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED, 1));
     return NVFP4_OK;
@@ -46,7 +47,7 @@ static nvfp4_status load(const nv4_jit *jit, const nv4_kernel_spec *spec, const 
     *rejected = blames_cubin(result);
     nvfp4_status status = nv4_driver_status(driver, result, has_module ? "cuModuleGetFunction" : "cuModuleLoadData");
     if (status == NVFP4_OK)
-        status = configure(driver, spec, kernel->function);
+        status = configure(jit, spec, kernel->function);
     if (status == NVFP4_OK)
         kernel->module = module;
     else if (has_module)

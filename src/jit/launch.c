@@ -53,9 +53,10 @@ static CUresult call_launch(const stream_launcher *launcher, const void *argumen
     const nv4_driver *driver = launcher->device->driver;
     CUfunction function = launcher->program->uses[launch->kernel].kernel->function;
     void *params[] = {(void *)launch->params};
+    unsigned shared_bytes = (unsigned)(spec->shared_bytes + launch->padding);
     if (!launch->overlaps)
         return driver->cuLaunchKernel(function, launch->grid[0], launch->grid[1], launch->grid[2],
-                                      (unsigned)spec->threads, 1, 1, (unsigned)spec->shared_bytes, launcher->stream,
+                                      (unsigned)spec->threads, 1, 1, shared_bytes, launcher->stream,
                                       params, NULL);
     CUlaunchAttribute overlap = {.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION};
     overlap.value.programmaticStreamSerializationAllowed = 1;
@@ -65,7 +66,7 @@ static CUresult call_launch(const stream_launcher *launcher, const void *argumen
                                    .blockDimX = (unsigned)spec->threads,
                                    .blockDimY = 1,
                                    .blockDimZ = 1,
-                                   .sharedMemBytes = (unsigned)spec->shared_bytes,
+                                   .sharedMemBytes = shared_bytes,
                                    .hStream = launcher->stream,
                                    .attrs = &overlap,
                                    .numAttrs = 1};

@@ -34,6 +34,7 @@ typedef struct nv4_kernel_spec {
     int min_blocks;   /* blocks that must fit on an SM, which caps the registers; 0 counts as 1 */
     int cluster;      /* blocks in a cluster, along x; 0 or 1 for none */
     int shared_bytes; /* dynamic */
+    bool may_pad;     /* a launch may ask for more of it */
     int param_bytes;
     bool needs_nvrtc; /* it moves registers between warps, which nvJitLink drops */
     bool follows;     /* it may start before the kernel before it ends */
@@ -71,6 +72,7 @@ typedef struct nv4_launch {
     uint32_t grid[3];
     const void *params;
     bool overlaps; /* programmatic dependent launch: it may start before the previous one ends */
+    int padding;   /* bytes of shared memory that it does not use, so that fewer blocks fit on an SM */
 } nv4_launch;
 
 /* A tiled tensor map of up to 3 dimensions, innermost first. Out of bounds reads as zero. */

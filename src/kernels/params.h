@@ -53,7 +53,7 @@ void nv4_fill_params(const nv4_kernel_spec *kernel, const nv4_call *call, void *
 static inline nvfp4_status nv4_launch_filled(const nv4_recipe *recipe, int kernel, const void *params,
                                              const nv4_launcher *launcher, int64_t grid_x, int64_t grid_y)
 {
-    nv4_launch launch = {kernel, {(uint32_t)grid_x, (uint32_t)grid_y, 1}, params, recipe->kernels[kernel].follows};
+    nv4_launch launch = {kernel, {(uint32_t)grid_x, (uint32_t)grid_y, 1}, params, recipe->kernels[kernel].follows, 0};
     return launcher->launch(launcher, &launch);
 }
 

@@ -1,6 +1,7 @@
 #include "bench/chain.h"
 
 #include "api/internal.h"
+#include "bench/links.h"
 #include "bench/public_call.h"
 #include "cli/output.h"
 #include "tune/timing.h"
@@ -9,77 +10,9 @@
 #include <math.h>
 #include <stdlib.h>
 
-enum { MOST_LINKS = 16, MOST_LAYERS = 1000, PLACE_ALIGNMENT = 256 };
+enum { MOST_LAYERS = 1000 };
 
-/* The activations take turns with two buffers. A residual has a third, and is added in place. */
-enum { EVEN, ODD, RESIDUAL, VECTORS, BUFFER_COUNT };
-
-typedef struct chain {
-    nv4_rig *rig;
-    int64_t layers;
-    int count;
-    nvfp4_plan *plans[MOST_LINKS];
-    size_t workspace_bytes, buffer_bytes, layer_bytes;
-    nv4_buffer memory;      /* the buffers, then every layer's weights */
-    nv4_workload *workload; /* of the link that was checked last */
-} chain;
-
-static size_t place_bytes(const nv4_matrix *matrix, const nv4_array *array)
-{
-    return nv4_has(matrix) ? (size_t)nv4_round_up(array->strides.batch, PLACE_ALIGNMENT) : 0;
-}
-
-static char *buffer_at(const chain *c, int which)
-{
-    return nv4_device_pointer(c->memory.address + (size_t)which * c->buffer_bytes);
-}
-
-static nvfp4_status run_call(const chain *c, const nvfp4_plan *plan, const nv4_call *call)
-{
-    return nv4_public_call_run(
-        &(nv4_public_call){plan, nvfp4_plan_problem(plan), call, c->workspace_bytes, c->rig->stream});
-}
-
-/* Takes the next of the weights, from `*next`. */
-static void take_weights(const chain *c, const nv4_matrix *matrix, const nv4_matrix *bias, char **next,
-                         nv4_weights *weights)
-{
-    if (!nv4_has(matrix))
-        return;
-    weights->values = *next;
-    weights->scales = *next += place_bytes(matrix, &matrix->values);
-    *next += place_bytes(matrix, &matrix->scales);
-    weights->bias = nv4_has(bias) ? buffer_at(c, VECTORS) : NULL;
-    weights->global_scale[0].value = nv4_unit_scale(matrix->columns);
-}
-
-static nvfp4_status run_layer(void *user, int layer)
-{
-    const chain *c = user;
-    char *next = buffer_at(c, BUFFER_COUNT) + (size_t)layer * c->layer_bytes;
-    bool follows_residual = nv4_has(&nvfp4_plan_problem(c->plans[c->count - 1])->steps->residual);
-    for (int i = 0; i < c->count; i++) {
-        const nvfp4_problem *problem = nvfp4_plan_problem(c->plans[i]);
-        const nv4_step *step = problem->steps;
-        int turn = (layer * c->count + i) % 2;
-        nv4_call call = nv4_blank_call(problem->tokens);
-        take_weights(c, &step->weights, &step->bias, &next, &call.weights);
-        take_weights(c, &step->gate, &step->gate_bias, &next, &call.gate);
-        call.input = buffer_at(c, follows_residual ? RESIDUAL : turn);
-        follows_residual = nv4_has(&step->residual);
-        call.output = buffer_at(c, follows_residual ? RESIDUAL : !turn);
-        call.residual = follows_residual ? call.output : NULL;
-        call.norm_weight = nv4_has(&step->norm.weights) ? buffer_at(c, VECTORS) : NULL;
-        call.norm_eps = call.norm_weight ? 1e-6f : 0;
-        call.clamp_limit = step->activation->takes_limit;
-        call.alpha = step->activation->takes_alpha;
-        call.workspace = nv4_device_pointer(c->rig->workspace.address);
-        NV4_TRY(run_call(c, c->plans[i], &call));
-    }
-    return NVFP4_OK;
-}
-
-static nvfp4_status add_link(chain *c, nvfp4_context *context, const nvfp4_plan_options *options, const char *text)
+static nvfp4_status add_link(nv4_links *c, nvfp4_context *context, const nvfp4_plan_options *options, const char *text)
 {
     nvfp4_problem problem;
     NV4_TRY(nv4_problem_parse(text, &problem));
@@ -91,48 +24,46 @@ static nvfp4_status add_link(chain *c, nvfp4_context *context, const nvfp4_plan_
                         "%s cannot be part of a chain, which takes gemm and dual with one m above 0, l=1, "
                         "interleaved=0, and the same type of input and output",
                         text);
-    if (c->count == MOST_LINKS)
-        return nv4_fail(NVFP4_ERROR_INVALID_ARGUMENT, "--chain takes up to %d problems", MOST_LINKS);
+    if (c->count == NV4_MOST_LINKS)
+        return nv4_fail(NVFP4_ERROR_INVALID_ARGUMENT, "--chain takes up to %d problems", NV4_MOST_LINKS);
     if (c->count > 0 && nv4_has(&step->residual) &&
         nv4_has(&nvfp4_plan_problem(c->plans[c->count - 1])->steps->residual))
         return nv4_fail(NVFP4_ERROR_INVALID_ARGUMENT,
                         "%s follows another problem with residual=1, so it would read what it writes", text);
-    NV4_TRY(nvfp4_plan_create(context, &problem, options, &c->plans[c->count]));
-    c->workspace_bytes =
-        (size_t)nv4_max((int64_t)c->workspace_bytes, (int64_t)nvfp4_plan_workspace_size(c->plans[c->count++]));
-    c->buffer_bytes =
-        (size_t)nv4_max((int64_t)c->buffer_bytes, (int64_t)(place_bytes(&step->input, &step->input.values) +
-                                                            place_bytes(&step->output, &step->output.values)));
-    c->layer_bytes += (1 + nv4_has(&step->gate)) * (place_bytes(&step->weights, &step->weights.values) +
-                                                    place_bytes(&step->weights, &step->weights.scales));
+    nvfp4_plan *plan;
+    NV4_TRY(nvfp4_plan_create(context, &problem, options, &plan));
+    nv4_links_add(c, plan);
     return NVFP4_OK;
 }
 
+typedef struct checked_link {
+    const nvfp4_plan *plan;
+    nv4_workload *workload;
+} checked_link;
+
 static nvfp4_status run_checked(void *user, int index)
 {
-    const chain *c = user;
-    nv4_call call = nv4_workload_call(c->workload, index);
-    return run_call(c, c->plans[c->count - 1], &call);
+    const checked_link *link = user;
+    nv4_call call = nv4_workload_call(link->workload, index);
+    return nv4_public_call_run(&(nv4_public_call){link->plan, nvfp4_plan_problem(link->plan), &call,
+                                                  nvfp4_plan_workspace_size(link->plan), link->workload->rig->stream});
 }
 
-/* Holds the newest link to the reference, on operands of its own. */
-static nvfp4_status check_link(chain *c)
+/* Holds the newest link to the reference, on a workload that takes the place of the last one's. */
+static nvfp4_status check_link(const nv4_links *c, nv4_workload **workload)
 {
+    const nvfp4_plan *plan = c->plans[c->count - 1];
+    size_t workspace_bytes = nvfp4_plan_workspace_size(plan);
     double error;
-    nv4_workload_destroy(c->workload);
-    c->workload = NULL;
-    NV4_TRY(nv4_rig_reserve(c->rig, &c->rig->workspace, c->workspace_bytes));
-    NV4_TRY(nv4_workload_create(c->rig, nvfp4_plan_problem(c->plans[c->count - 1]), &c->workload));
-    return nv4_check(c->workload, c->workspace_bytes, run_checked, c, &error);
-}
-
-static nv4_buffer weights_of(const chain *c)
-{
-    return (nv4_buffer){c->memory.address + BUFFER_COUNT * c->buffer_bytes, (size_t)c->layers * c->layer_bytes};
+    nv4_workload_destroy(*workload);
+    *workload = NULL;
+    NV4_TRY(nv4_rig_reserve(c->rig, &c->rig->workspace, workspace_bytes));
+    NV4_TRY(nv4_workload_create(c->rig, nvfp4_plan_problem(plan), workload));
+    return nv4_check(*workload, workspace_bytes, run_checked, &(checked_link){plan, *workload}, &error);
 }
 
 typedef struct reader {
-    const chain *of;
+    const nv4_links *of;
     int kernel;
 } reader;
 
@@ -140,28 +71,19 @@ static nvfp4_status read_weights(void *user, int index)
 {
     const reader *r = user;
     (void)index;
-    return nv4_rig_read(r->of->rig, r->kernel, weights_of(r->of), r->of->memory.address);
+    return nv4_rig_read(r->of->rig, r->kernel, nv4_links_weights(r->of), r->of->memory.address);
 }
 
-static nvfp4_status time_chain(chain *c, double *us, double *floor_us)
+static nvfp4_status time_chain(nv4_links *c, nv4_workload *workload, double *us, double *floor_us)
 {
-    nv4_buffer weights = weights_of(c);
-    NV4_TRY(nv4_rig_reserve(c->rig, &c->memory, BUFFER_COUNT * c->buffer_bytes + weights.bytes));
-    weights = weights_of(c);
-    NV4_TRY(nv4_fill_signed(c->rig, (nv4_buffer){c->memory.address, BUFFER_COUNT * c->buffer_bytes},
-                            nvfp4_plan_problem(c->plans[0])->input_type));
-    /* Each byte serves as two values, or as a scale from 1/2 to 2. */
-    nv4_fill_block fill = {weights.address, (int64_t)weights.bytes / 4, .keep = 0x8F8F8F8F, .force = 0x30303030};
-    NV4_TRY(nv4_rig_for_each(c->rig, NV4_RIG_FILL, fill.words, &(nv4_rig_params){.fill = fill}));
-    NV4_TRY(nv4_rig_wait(c->rig));
-
+    NV4_TRY(nv4_links_fill(c));
     reader readers[NV4_RIG_READERS];
-    nv4_contender contenders[1 + NV4_RIG_READERS] = {{.run = run_layer, .user = c, .calls = (int)c->layers}};
+    nv4_contender contenders[1 + NV4_RIG_READERS] = {{.run = nv4_links_run_layer, .user = c, .calls = (int)c->layers}};
     for (int i = 0; i < NV4_RIG_READERS; i++) {
         readers[i] = (reader){c, i};
         contenders[1 + i] = (nv4_contender){.run = read_weights, .user = &readers[i], .calls = 1};
     }
-    NV4_TRY(nv4_time(c->workload, contenders, NV4_COUNT(contenders), NV4_FULL_REPLAYS));
+    NV4_TRY(nv4_time(workload, contenders, NV4_COUNT(contenders), NV4_FULL_REPLAYS));
     *us = contenders[0].median_us;
     *floor_us = INFINITY;
     for (int i = 0; i < NV4_RIG_READERS; i++)
@@ -200,21 +122,22 @@ static void report(session *s, const char *name, int64_t tokens, double us, doub
 
 static nvfp4_status measure(session *s, const char *name, const nv4_problems *problems)
 {
-    chain c = {.rig = s->rig, .layers = s->layers};
+    nv4_workload *workload = NULL;
+    nv4_links c = {.rig = s->rig, .layers = s->layers};
     nvfp4_status status = NVFP4_OK;
     for (int i = 0; i < problems->count && status == NVFP4_OK; i++) {
         nv4_progress("%s", problems->items[i].text);
         status = add_link(&c, s->context, &s->planning, problems->items[i].text);
         if (status == NVFP4_OK)
-            status = check_link(&c);
+            status = check_link(&c, &workload);
     }
     double us = 0, floor_us = 0;
     if (status == NVFP4_OK)
-        status = time_chain(&c, &us, &floor_us);
+        status = time_chain(&c, workload, &us, &floor_us);
     nv4_progress(NULL);
     if (status == NVFP4_OK)
         report(s, name, nvfp4_plan_problem(c.plans[0])->tokens, us, floor_us);
-    nv4_workload_destroy(c.workload);
+    nv4_workload_destroy(workload);
     if (c.memory.address)
         s->rig->driver->cuMemFree(c.memory.address);
     for (int i = 0; i < c.count; i++)

@@ -26,14 +26,13 @@ static int side(draw_state state, int least, int most)
     return size_between(state, least, most, happens(state, 0.04) ? 32 : happens(state, 0.3) ? 128 : 256);
 }
 
-/* Decode steps, which start early, take little time to compile and have the most variants that differ. */
+/* A dense product that starts early at a few tokens needs neighbours, so only draw_decode_layer has those. */
 static void add_range(draw_state state, const char *key, char text[TEXT_CAPACITY])
 {
     double kind = erand48(state);
-    const char *range = kind < 0.2    ? "1,constant_weights=1"
-                        : kind < 0.55 ? "2..64,constant_weights=1"
-                        : kind < 0.68 ? "96..8192,compute=fp8"
-                        : kind < 0.80 ? "64..8192,constant_weights=1"
+    const char *range = kind < 0.1    ? "1"
+                        : kind < 0.3  ? "96..8192,compute=fp8"
+                        : kind < 0.45 ? "128..8192,constant_weights=1"
                                       : "1..8192";
     size_t length = strlen(text);
     snprintf(text + length, TEXT_CAPACITY - length, ",%s=%s", key, range);
@@ -86,5 +85,24 @@ nvfp4_status draw_problem(draw_state state, nvfp4_problem *problem)
     int64_t tokens[NV4_MAX_BUCKETS];
     int count = nv4_problem_buckets(&range, tokens);
     nv4_problem_with_tokens(&range, tokens[(int)(count * pow(erand48(state), 1.15))], problem);
+    return NVFP4_OK;
+}
+
+nvfp4_status draw_decode_layer(draw_state state, nvfp4_problem problems[LAYER_PRODUCTS])
+{
+    static const int counts[] = {1, 1, 1, 1, 4, 8, 8, 8, 16, 32, 32, 64};
+    int tokens = counts[(int)(NV4_COUNT(counts) * erand48(state))], hidden = size_between(state, 1800, 8000, 256);
+    int heads = size_between(state, hidden / 4, 3 * hidden / 2, 512), inter = side(state, hidden, 4 * hidden);
+    bool has_norms = happens(state, 0.5);
+    const int sizes[][2] = {{heads + heads / 2, hidden}, {hidden, heads}, {inter, hidden}, {hidden, inter}};
+    for (int i = 0; i < LAYER_PRODUCTS; i++) {
+        char text[TEXT_CAPACITY];
+        const char *extra = !has_norms ? "" : i % 2 ? ",residual=1" : ",norm=rms";
+        snprintf(text, sizeof text, "%s:m=%d,n=%d,k=%d,input=bf16,constant_weights=1%s", i == 2 ? "dual" : "gemm",
+                 tokens, sizes[i][0], sizes[i][1], extra);
+        if (nv4_sweep_holds(text))
+            return draw_decode_layer(state, problems);
+        NV4_TRY(nv4_problem_parse(text, &problems[i]));
+    }
     return NVFP4_OK;
 }

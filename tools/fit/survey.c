@@ -1,33 +1,34 @@
 /* nvfp4-survey: times many variants of many seeded problems, for nvfp4-fit. It checks no result. */
+#include "api/internal.h"
 #include "cli/flags.h"
 #include "cli/output.h"
-#include "fit/draw.h"
-#include "jit/jit.h"
-#include "kernels/pin.h"
+#include "fit/decode_steps.h"
+#include "fit/picks.h"
 #include "problem/buckets.h"
 #include "tune/builders.h"
 #include "tune/search.h"
 #include "tune/timing.h"
 
 #include <math.h>
+#include <regex.h>
 #include <stdlib.h>
-#include <string.h>
 
 const char nv4_tool_name[] = "nvfp4-survey";
 
-enum { LEADERS = 8, OTHERS = 12, FEW_TOKENS = 64, SUBJECTS_AHEAD = 12, REPLAYS = 3 };
-static const double OTHERS_MARGIN = 1.15, FEW_TOKENS_MARGIN = 1.3, PASS_US = 250;
+enum { SUBJECTS_AHEAD = 12, REPLAYS = 3, MOST_DRAWS = 100000 };
+/* Long enough that a heavy product meets the power limit, as it does in a server. */
+static const double PASS_US = 1500;
 
 /* One problem, whose variants are being built. */
 typedef struct subject {
-    nvfp4_problem problem;
-    nv4_candidate picks[LEADERS + OTHERS];
-    nv4_build *builds[LEADERS + OTHERS];
-    int count, built;
+    picks picked;
+    nv4_build *builds[MOST_PICKS];
+    int built;
 } subject;
 
 typedef struct survey {
-    nv4_jit *jit;
+    nvfp4_context *context;
+    regex_t wanted;
     nv4_rig *rig;
     nv4_target target;
     nv4_builders *builders;
@@ -35,49 +36,23 @@ typedef struct survey {
     subject subjects[SUBJECTS_AHEAD];
 } survey;
 
-/* Whether two variants differ only in knobs that leave the division of work alone. */
-static bool are_alike(const nv4_variant *a, const nv4_variant *b)
-{
-    static const char *const names[] = {"tile", "tokens", "split", "staged", "threads_per_row"};
-    bool alike = a->family == b->family;
-    for (int i = 0; alike && i < NV4_COUNT(names); i++) {
-        int knob = nv4_knob_index(a->family, names[i]);
-        alike = knob < 0 || a->knobs[knob] == b->knobs[knob];
-    }
-    return alike;
-}
-
-static void pick(subject *s, const nv4_candidate *candidate, bool may_be_alike)
-{
-    for (int i = 0; i < s->count; i++) {
-        const nv4_variant *a = &s->picks[i].variant, *b = &candidate->variant;
-        if (are_alike(a, b) && (!may_be_alike || memcmp(a->knobs, b->knobs, sizeof a->knobs) == 0))
-            return;
-    }
-    s->picks[s->count++] = *candidate;
-}
-
-/* The cheapest of several unlike kinds, and then any that the model takes to be close. */
 static nvfp4_status start_subject(survey *all, int index)
 {
     subject *s = &all->subjects[index];
-    s->count = s->built = 0;
-    NV4_TRY(draw_problem(all->state, &s->problem));
-    nv4_candidate *candidates;
-    int count, close = 0;
-    NV4_TRY(nv4_variant_list(&s->problem, &all->target, NULL, false, &candidates, &count));
-    bool is_cheap = s->problem.tokens <= FEW_TOKENS; /* to compile and to time */
-    double limit_us = candidates[0].estimate_us * (is_cheap ? FEW_TOKENS_MARGIN : OTHERS_MARGIN);
-    for (; close < count && candidates[close].estimate_us < limit_us; close++)
-        if (s->count < LEADERS)
-            pick(s, &candidates[close], false);
-    for (int i = 0; i < (is_cheap ? OTHERS : OTHERS / 4); i++)
-        pick(s, &candidates[(int)(close * pow(erand48(all->state), 2))], true);
-    free(candidates);
-    for (int i = 0; i < s->count; i++) {
+    s->built = 0;
+    for (int draws = 0, matches = false; !matches; draws++) {
+        if (draws == MOST_DRAWS)
+            return nv4_fail(NVFP4_ERROR_INVALID_ARGUMENT, "--match fits none of %d problems", MOST_DRAWS);
+        NV4_TRY(draw_problem(all->state, &s->picked.problem));
+        char *text = nv4_needed(nv4_problem_text(&s->picked.problem));
+        matches = regexec(&all->wanted, text, 0, NULL, 0) == 0;
+        free(text);
+    }
+    NV4_TRY(pick_variants(all->state, &all->target, &s->picked));
+    for (int i = 0; i < s->picked.count; i++) {
         s->builds[i] = nv4_needed(calloc(1, sizeof(nv4_build)));
         s->builds[i]->tag = index;
-        nv4_recipe_prepare(&s->problem, &all->target, &s->picks[i].variant, &s->builds[i]->recipe);
+        nv4_recipe_prepare(&s->picked.problem, &all->target, &s->picked.candidates[i].variant, &s->builds[i]->recipe);
         nv4_builders_submit(all->builders, s->builds[i]);
     }
     return NVFP4_OK;
@@ -97,46 +72,22 @@ static nvfp4_status run_call(void *user, int index)
     return nv4_program_run(timed->program, &call, timed->workload->rig->stream);
 }
 
-static void print_trial(const survey *all, const subject *s, int pick, const nv4_contender *times, int count)
-{
-    char *problem = nv4_problem_text(&s->problem), variant[NV4_VARIANT_TEXT_CAPACITY];
-    nv4_variant_format(&s->picks[pick].variant, variant);
-    json_object *json = nv4_json_object(), *each = json_object_new_array(), *clusters = json_object_new_array();
-    double sum = 0;
-    for (int i = 0; i < count; i++) {
-        sum += times[i].median_us;
-        json_object_array_add(each, json_object_new_double(times[i].median_us));
-    }
-    for (int per_sm = 1; per_sm <= NV4_MAX_BLOCKS_PER_SM; per_sm++)
-        for (int size = 1; size <= NV4_MAX_CLUSTER; size++)
-            json_object_array_add(clusters, json_object_new_int(nv4_resident_clusters(&all->target, size, per_sm)));
-    nv4_json_text(json, "problem", problem);
-    nv4_json_text(json, "variant", variant);
-    nv4_json_measure(json, "us", sum / count);
-    nv4_json_count(json, "spills", nv4_program_attribute(s->builds[pick]->program, CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES));
-    json_object_object_add(json, "us_by_count", each);
-    json_object_object_add(json, "resident_clusters", clusters);
-    puts(nv4_json_line(json));
-    json_object_put(json);
-    free(problem);
-}
-
 static bool is_built(survey *all, const subject *s)
 {
-    for (const nv4_build *build; s->built < s->count && (build = nv4_builders_take(all->builders));)
+    for (const nv4_build *build; s->built < s->picked.count && (build = nv4_builders_take(all->builders));)
         all->subjects[build->tag].built++;
-    return s->built == s->count;
+    return s->built == s->picked.count;
 }
 
 /* All of a subject's variants take turns, at each count that its bucket is judged at. */
 static nvfp4_status time_subject(survey *all, const subject *s, const subject *next, nv4_workload *workload)
 {
     int64_t counts[NV4_MAX_JUDGED_COUNTS];
-    int count = nv4_judged_counts(&s->problem, 1, counts), total = 0;
-    int calls = (int)fmin(workload->calls, 2 + PASS_US / s->picks[0].estimate_us);
-    timed_call timed[(LEADERS + OTHERS) * NV4_MAX_JUDGED_COUNTS];
+    int count = nv4_judged_counts(&s->picked.problem, 1, counts), total = 0;
+    int calls = (int)fmin(workload->calls, 2 + PASS_US / s->picked.candidates[0].estimate_us);
+    timed_call timed[MOST_PICKS * NV4_MAX_JUDGED_COUNTS];
     nv4_contender contenders[NV4_COUNT(timed)];
-    for (int i = 0; i < s->count; i++) {
+    for (int i = 0; i < s->picked.count; i++) {
         const nv4_build *build = s->builds[i];
         if (build->status != NVFP4_OK)
             return nv4_fail(build->status, "%s", build->error);
@@ -150,8 +101,12 @@ static nvfp4_status time_subject(survey *all, const subject *s, const subject *n
     /* A server's GPU is at its power limit, so this one is kept busy until the next subject is built. */
     for (int round = 0; round == 0 || round % 2 || (next != s && !is_built(all, next)); round++)
         NV4_TRY(nv4_time(workload, contenders, total, REPLAYS));
-    for (int i = 0; i < s->count; i++)
-        print_trial(all, s, i, contenders + (ptrdiff_t)i * count, count);
+    for (int i = 0; i < s->picked.count; i++) {
+        double us = 0;
+        for (int j = 0; j < count; j++)
+            us += contenders[i * count + j].median_us / count;
+        print_trial(&all->target, &s->picked, i, us);
+    }
     return NVFP4_OK;
 }
 
@@ -160,27 +115,40 @@ static nvfp4_status finish_subject(survey *all, subject *s, const subject *next)
     while (!is_built(all, s))
         continue;
     nv4_workload *workload = NULL;
-    nvfp4_status status = nv4_workload_create(all->rig, &s->problem, &workload);
+    nvfp4_status status = nv4_workload_create(all->rig, &s->picked.problem, &workload);
     if (status == NVFP4_OK)
         status = time_subject(all, s, next, workload);
     nv4_workload_destroy(workload);
-    for (int i = 0; i < s->count; i++) {
+    for (int i = 0; i < s->picked.count; i++) {
         nv4_program_destroy(s->builds[i]->program);
         free(s->builds[i]);
     }
     return status;
 }
 
-static nvfp4_status run_survey(survey *all, int64_t problems, double seconds)
+static nvfp4_status open_gpu(survey *all)
 {
     nvfp4_context_options options;
     nvfp4_context_options_init(&options);
     options.cache_dir = "";
-    NV4_TRY(nv4_jit_create(&options, &all->jit));
-    NV4_TRY(nv4_rig_create(all->jit, &all->rig));
-    NV4_TRY(nv4_builders_create(all->jit, &all->builders));
-    all->target = nv4_search_target(all->jit);
-    double deadline = nv4_seconds() + seconds;
+    NV4_TRY(nvfp4_context_create(&options, &all->context));
+    nv4_jit *jit = nv4_context_jit(all->context);
+    all->target = nv4_search_target(jit);
+    NV4_TRY(nv4_rig_create(jit, &all->rig));
+    return nv4_builders_create(jit, &all->builders);
+}
+
+static nvfp4_status survey_steps(survey *all, int64_t problems, double deadline)
+{
+    for (int64_t done = 0; done < problems && nv4_seconds() < deadline; done += LAYER_PRODUCTS) {
+        NV4_TRY(survey_decode_step(all->state, all->context, all->rig));
+        nv4_flush_output();
+    }
+    return NVFP4_OK;
+}
+
+static nvfp4_status survey_problems(survey *all, int64_t problems, double deadline)
+{
     for (int64_t started = 0, finished = 0;; finished++) {
         for (; started < problems && started < finished + SUBJECTS_AHEAD && nv4_seconds() < deadline; started++)
             NV4_TRY(start_subject(all, (int)(started % SUBJECTS_AHEAD)));
@@ -196,10 +164,14 @@ int main(int argc, char **argv)
 {
     int64_t seed = 1, problems = 500;
     double seconds = HUGE_VAL;
+    const char *wanted = NULL;
+    bool in_steps = false;
     const nv4_flag flags[] = {
         {"--seed", "N", "Which problems to draw", .count = &seed},
         {"--problems", "N", "How many; 500 by default", .count = &problems},
         {"--seconds", "S", "Start no problem after this long", .measure = &seconds},
+        {"--match", "REGEX", "Only the problems whose text matches", .text = &wanted},
+        {"--decode-steps", NULL, "Time dense products that start early, in a layer's chain", .is_set = &in_steps},
         {0},
     };
     static survey all;
@@ -208,14 +180,18 @@ int main(int argc, char **argv)
         nv4_flags_parse(&(nv4_command){"Writes trials for nvfp4-fit.", {flags}}, argc, argv, &operands);
     if (status == NVFP4_OK && operands.count > 0)
         status = nv4_fail(NVFP4_ERROR_INVALID_ARGUMENT, "\"%s\" is not a flag; see --help", operands.items[0]);
+    if (status == NVFP4_OK && regcomp(&all.wanted, wanted ? wanted : ".", REG_EXTENDED | REG_NOSUB) != 0)
+        status = nv4_fail(NVFP4_ERROR_INVALID_ARGUMENT, "--match is \"%s\", which is not a regular expression", wanted);
     all.state[1] = (unsigned short)seed;
     all.state[2] = (unsigned short)(seed >> 16);
     if (status == NVFP4_OK)
-        status = run_survey(&all, problems, seconds);
+        status = open_gpu(&all);
+    if (status == NVFP4_OK)
+        status = (in_steps ? survey_steps : survey_problems)(&all, problems, nv4_seconds() + seconds);
     int exit_status = nv4_exit_status(status);
     nv4_strings_free(&operands);
     nv4_builders_destroy(all.builders);
     nv4_rig_destroy(all.rig);
-    nv4_jit_destroy(all.jit);
+    nvfp4_context_destroy(all.context);
     return nv4_close_output(exit_status);
 }

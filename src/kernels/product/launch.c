@@ -119,5 +119,9 @@ nvfp4_status nv4_launch_product(const nv4_recipe *recipe, const nv4_phase *phase
     const nv4_multiplier *multiplier = nv4_pipeline_of(recipe)->tiling.multiplier;
     if (multiplier->encode && !phase->product.gathers)
         NV4_TRY(multiplier->encode(recipe, phase, params, launcher));
-    return nv4_launch_filled(recipe, phase->kernel, &block, launcher, division.blocks * phase->geometry.team, 1);
+    uint32_t blocks = (uint32_t)(division.blocks * phase->geometry.team);
+    nv4_launch launch = {phase->kernel, {blocks, 1, 1}, &block, recipe->kernels[phase->kernel].follows, 0};
+    if (launch.overlaps && recipe->problem.constant_weights)
+        launch.padding = nv4_even_padding(&phase->geometry, &recipe->target, blocks);
+    return launcher->launch(launcher, &launch);
 }

@@ -193,6 +193,15 @@ int nv4_blocks_that_fit(const nv4_geometry *geometry, const nv4_target *target)
     return geometry->blocks_per_sm + blocks_fit(geometry, target, NV4_MAX_BLOCKS_PER_SM + 1);
 }
 
+int nv4_even_padding(const nv4_geometry *geometry, const nv4_target *target, int64_t blocks)
+{
+    int size = geometry->cluster * geometry->team;
+    for (int share = 1; share <= geometry->blocks_per_sm; share++)
+        if (blocks <= (int64_t)size * nv4_resident_clusters(target, size, share))
+            return (int)nv4_max(target->sm_shared / (share + 1) - geometry->shared_bytes, 0);
+    return 0;
+}
+
 /* The producers' warpgroup hands over what it can spare. Returns what a consumer then has. */
 static int move_registers(nv4_geometry *geometry, int each)
 {

@@ -228,6 +228,7 @@ void nv4_add_product(nv4_recipe *recipe, const nv4_phase *phase)
     kernel->min_blocks = geometry->blocks_per_sm;
     kernel->cluster = geometry->cluster * geometry->team;
     kernel->shared_bytes = geometry->shared_bytes;
+    kernel->may_pad = true;
     kernel->needs_nvrtc = geometry->consumer_registers != 0;
 
     extents all = extents_of(&recipe->problem, &phase->product);

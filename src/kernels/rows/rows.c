@@ -4,11 +4,7 @@
 
 #include <math.h>
 
-enum { MAX_THREADS = 512, MAX_LOADS_IN_FLIGHT = 16, NORM_INSTRUCTIONS = 40 };
-
-/* The fit cannot see this, since it times a product behind itself. In a decode step's chain of unlike products on an
- * H100, the fastest variants all had unroll=1, whose blocks leave registers for the next launch. */
-static const double EARLY_UNROLL_SLOWDOWN = 1.15;
+enum { MAX_THREADS = 512, MAX_LOADS_IN_FLIGHT = 16, NORM_INSTRUCTIONS = 40, STAGED_NORM_INSTRUCTIONS = 12 };
 
 /* A recipe's state: the blocks along x of each kernel. */
 typedef struct grids {
@@ -113,12 +109,17 @@ static double input_reads_of(const nv4_cut *cut)
     if (cut->fp4_input)
         return nv4_fit->gemv_input_reads + (cut->starts_early ? nv4_fit->early_fp4_reads : 0);
     double vectors = cut->step->norm.scales_sums ? 2 : 1; /* a norm's weights are as long as the input */
+    if (cut->staged)
+        return vectors * nv4_fit->staged_input_reads;
     return vectors * (nv4_fit->half_input_reads + (cut->starts_early ? nv4_fit->early_half_reads : 0));
 }
 
 static double instructions_of(const nv4_cut *cut, double steps)
 {
     double held = cut->rows_per_thread;
+    if (cut->staged)
+        return nv4_fit->staged_prologue + steps * (nv4_fit->staged_input_step + nv4_fit->staged_row_step * held +
+                                                   cut->step->norm.scales_sums * STAGED_NORM_INSTRUCTIONS);
     double step = cut->fp4_input ? nv4_fit->gemv_input_decode + 58 * held
                                  : nv4_fit->half_input_step + nv4_fit->half_row_step * held;
     return (cut->fp4_input ? nv4_fit->gemv_prologue : nv4_fit->half_prologue) + nv4_fit->gemv_row_prologue * held +
@@ -148,7 +149,7 @@ double nv4_rows_estimate_us(const nv4_cut *cut, const nv4_target *target)
     double block_us = nv4_fit->gemv_latency * passes + instructions * nv4_fit->gemv_lone_instruction / 1e3;
     double waves = fmax(1, blocks / (target->sm_count * resident));
     double latency_us = block_us * (waves + nv4_fit->gemv_partial_wave * (ceil(waves) - waves));
-    double launch_us = cut->fp4_input ? nv4_fit->gemv_launch : nv4_fit->half_launch;
+    double launch_us = cut->fp4_input ? nv4_fit->gemv_launch : cut->staged ? nv4_fit->staged_launch : nv4_fit->half_launch;
     if (cut->starts_early) {
         /* Blocks go where the launch before has left room, and only a first pass of a first wave is loaded early. */
         issue_us *= nv4_fit->early_issue + nv4_fit->early_crowding * fmin(fmax(resident / blocks_per_sm - 1, 0), 1);
@@ -158,9 +159,8 @@ double nv4_rows_estimate_us(const nv4_cut *cut, const nv4_target *target)
     }
     double busy_us =
         nv4_soft_max(nv4_soft_max(read_us, issue_us, nv4_fit->gemv_sharpness), latency_us, nv4_fit->gemv_sharpness);
-    double us = launch_us + busy_us + nv4_fit->gemv_tail * block_us + nv4_fit->gemv_block * blocks_per_sm +
+    return launch_us + busy_us + nv4_fit->gemv_tail * block_us + nv4_fit->gemv_block * blocks_per_sm +
                 nv4_fit->gemv_warp * warps + nv4_fit->gemv_last_pass * issue_us / (waves * passes);
-    return cut->starts_early && !cut->fp4_input && cut->unroll > 1 ? us * EARLY_UNROLL_SLOWDOWN : us;
 }
 
 nv4_rows_params *nv4_rows_describe(nv4_recipe *recipe, const nv4_cut *cut)
