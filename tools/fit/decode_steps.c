@@ -65,12 +65,10 @@ static void print_link(const step_survey *s, const nv4_target *target, int link,
         print_trial(target, &s->products[link], i, us[i] - others_us);
 }
 
-static nvfp4_status time_step(step_survey *s, draw_state state)
+static nvfp4_status time_step(step_survey *s, const nvfp4_problem *problems, draw_state state)
 {
     nv4_rig *rig = s->chain.rig;
     nv4_target target = nv4_search_target(rig->jit);
-    nvfp4_problem problems[LAYER_PRODUCTS];
-    NV4_TRY(draw_decode_layer(state, problems));
     for (int link = 0; link < LAYER_PRODUCTS; link++) {
         s->products[link].problem = problems[link];
         NV4_TRY(pick_variants(state, &target, &s->products[link]));
@@ -98,10 +96,10 @@ static nvfp4_status time_step(step_survey *s, draw_state state)
     return NVFP4_OK;
 }
 
-nvfp4_status survey_decode_step(draw_state state, nvfp4_context *context, nv4_rig *rig)
+nvfp4_status survey_decode_step(const nvfp4_problem problems[LAYER_PRODUCTS], draw_state state, nvfp4_context *context, nv4_rig *rig)
 {
     step_survey s = {.context = context, .chain.rig = rig};
-    nvfp4_status status = time_step(&s, state);
+    nvfp4_status status = time_step(&s, problems, state);
     nv4_workload_destroy(s.workload);
     if (s.chain.memory.address)
         rig->driver->cuMemFree(s.chain.memory.address);

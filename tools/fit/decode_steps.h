@@ -5,7 +5,7 @@
 #include "fit/draw.h"
 #include "tune/rig.h"
 
-/* Draws one layer, and prints the trials of its four products. */
-nvfp4_status survey_decode_step(draw_state state, nvfp4_context *context, nv4_rig *rig);
+/* Prints the trials of a layer's products. */
+nvfp4_status survey_decode_step(const nvfp4_problem problems[LAYER_PRODUCTS], draw_state state, nvfp4_context *context, nv4_rig *rig);
 
 #endif

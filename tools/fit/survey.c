@@ -141,7 +141,9 @@ static nvfp4_status open_gpu(survey *all)
 static nvfp4_status survey_steps(survey *all, int64_t problems, double deadline)
 {
     for (int64_t done = 0; done < problems && nv4_seconds() < deadline; done += LAYER_PRODUCTS) {
-        NV4_TRY(survey_decode_step(all->state, all->context, all->rig));
+        nvfp4_problem layer[LAYER_PRODUCTS];
+        NV4_TRY(draw_decode_layer(all->state, layer));
+        NV4_TRY(survey_decode_step(layer, all->state, all->context, all->rig));
         nv4_flush_output();
     }
     return NVFP4_OK;

@@ -82,7 +82,6 @@ typedef struct spread {
     double peers;       /* that send a tile's finisher their sums, or 0 */
     double out_of_step; /* the share of its steps that it takes at another place in K than the others */
     double idle;        /* the share of the GPU's steps that go unused */
-    double room;        /* for more blocks on the SM */
 } spread;
 
 static void add_shared_tiles(const work *all, double sms, spread *on_sm)
@@ -107,7 +106,6 @@ static spread spread_of(const subject *s, const work *all)
     double tile_steps = all->steps / all->tiles, whole = (double)all->division.whole_tiles;
     spread on_sm = {.together = fmin(blocks_per_sm, geometry->blocks_per_sm)};
     on_sm.waves = ceil(blocks_per_sm / on_sm.together);
-    on_sm.room = nv4_blocks_that_fit(geometry, s->target) - on_sm.together;
     on_sm.blocks_at_once = fmin(blocks, sms * on_sm.together) * geometry->team;
     on_sm.pieces = ceil(whole / blocks);
     on_sm.steps = ceil(whole * geometry->cluster / sms) * ceil(tile_steps / geometry->cluster);
@@ -209,20 +207,25 @@ static bool starts_early(const subject *s)
     return s->problem->constant_weights && !s->problem->experts;
 }
 
+static double if_early(const subject *s, double factor)
+{
+    return starts_early(s) ? factor : 1;
+}
+
 /* What comes before a block's first step and after its last. */
 static double ends_us(const subject *s, const spread *on_sm, double step_us)
 {
     const nv4_geometry *geometry = s->geometry;
     double first_stage_us = stage_weight_kib(s) * KIB * on_sm->blocks_at_once / s->target->bytes_per_us;
     double us = s->tiling->wgmma ? nv4_fit->wgmma_launch : nv4_fit->launch;
-    us *= starts_early(s) && !s->product.staged ? nv4_fit->early_launch : 1;
+    us *= s->product.staged ? 1 : if_early(s, nv4_fit->early_launch);
     us += nv4_fit->ring * s->tiling->stages + nv4_fit->warp * geometry->consumer_warps * on_sm->together;
     us += nv4_fit->first_stage * first_stage_us + nv4_fit->last_stage * step_us * on_sm->together;
     us += (geometry->team > 1 ? nv4_fit->team : 0) + (s->tiling->fp8 ? nv4_fit->fp8_launch : 0);
     if (s->tiling->split == NV4_SPLIT_STREAM_K)
         us += nv4_fit->line;
     if (geometry->cluster > 1)
-        us += nv4_fit->cluster_reduce + nv4_fit->cluster_block * geometry->cluster +
+        us += nv4_fit->cluster_reduce + nv4_fit->cluster_block * if_early(s, nv4_fit->early_cluster) * geometry->cluster +
               sum_kib(s, on_sm) * on_sm->together * nv4_fit->cluster_reduce_kib * (1 - 1.0 / geometry->cluster);
     if (on_sm->peers > 0)
         us += nv4_fit->stream_k + on_sm->peers * nv4_fit->peer +
@@ -257,24 +260,16 @@ static double staging_us(const subject *s, const work *all)
                     : nv4_has_fp4_input(s->problem->steps) ? nv4_fit->stage_fp4
                                                            : nv4_fit->stage_half;
     double bytes = all->input_elements * NV4_HALF_BYTES / (s->product.gathers ? (double)s->problem->topk : 1);
-    return nv4_fit->stage + passes * bytes / s->target->bytes_per_us;
+    const double kept_in_l2 = 8e6; /* the rest of the copy goes to memory */
+    bytes = passes * bytes + nv4_fit->stage_past_l2 * fmax(bytes - kept_in_l2, 0);
+    return nv4_fit->stage + bytes / s->target->bytes_per_us;
 }
 
-/* Blocks that start early go where the launch before them has left room, so some SMs get more than their share. */
-static double crowding(const subject *s, const spread *on_sm)
-{
-    if (!starts_early(s) || on_sm->room == 0)
-        return 1;
-    double crowded = on_sm->together > 1 ? nv4_fit->early_third_block
-                                         : nv4_fit->early_second_block + (on_sm->room - 1) * nv4_fit->early_more_room;
-    return 1 + crowded * (s->geometry->cluster > 1 ? nv4_fit->early_cluster : 1);
-}
-
-/* In return, they fill their rings beside that launch. */
+/* Blocks that start early fill their rings while the launch before them ends. */
 static double head_start(const subject *s, const spread *on_sm)
 {
     double filled = fmin(s->tiling->stages * on_sm->together / on_sm->steps, 1);
-    return starts_early(s) && on_sm->room > 0 && on_sm->waves == 1 ? 1 + nv4_fit->early_ring * filled : 1;
+    return starts_early(s) && on_sm->waves == 1 ? 1 + nv4_fit->early_ring * filled : 1;
 }
 
 static double product_us(const subject *s)
@@ -290,8 +285,8 @@ static double product_us(const subject *s)
                    (1 + nv4_fit->unshared_step * on_sm.out_of_step);
     sm_us += (on_sm.pieces - 1) * on_sm.waves * piece_us(s, &on_sm);
     double limit_us = shared_limit_us(s, &all, &on_sm) / head_start(s, &on_sm);
-    double us = staging_us(s, &all) + nv4_soft_max(sm_us * crowding(s, &on_sm), limit_us, nv4_fit->memory_sharpness) +
-                ends_us(s, &on_sm, step_us) * (1 + nv4_fit->next_wave * (on_sm.waves - 1));
+    double us = staging_us(s, &all) + nv4_soft_max(sm_us, limit_us, nv4_fit->memory_sharpness) +
+                ends_us(s, &on_sm, step_us) * (1 + nv4_fit->next_wave * if_early(s, nv4_fit->early_next_wave) * (on_sm.waves - 1));
     return s->geometry->may_spill ? us * SPILL_SLOWDOWN : us;
 }
 

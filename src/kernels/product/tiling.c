@@ -188,11 +188,6 @@ static bool blocks_fit(const nv4_geometry *geometry, const nv4_target *target, i
            nv4_max(geometry->registers, PRODUCER_PEAK_REGISTERS) <= register_limit(warps);
 }
 
-int nv4_blocks_that_fit(const nv4_geometry *geometry, const nv4_target *target)
-{
-    return geometry->blocks_per_sm + blocks_fit(geometry, target, NV4_MAX_BLOCKS_PER_SM + 1);
-}
-
 int nv4_even_padding(const nv4_geometry *geometry, const nv4_target *target, int64_t blocks)
 {
     int size = geometry->cluster * geometry->team;

@@ -86,8 +86,6 @@ int64_t nv4_likely_tokens(const nvfp4_problem *problem);
 bool nv4_does_as_well(const nvfp4_problem *problem, int smaller, int larger);
 
 nv4_geometry nv4_geometry_of(const nv4_product *product, const nv4_tiling *tiling, const nv4_target *target);
-/* On an SM: one more than blocks_per_sm, if there is room that the schedule does not use. */
-int nv4_blocks_that_fit(const nv4_geometry *geometry, const nv4_target *target);
 /* Blocks that start beside an earlier launch go wherever it has left room, and an SM with more than its share ends
  * last. This much more shared memory for each keeps those out. */
 int nv4_even_padding(const nv4_geometry *geometry, const nv4_target *target, int64_t blocks);

@@ -138,7 +138,7 @@ double nv4_rows_estimate_us(const nv4_cut *cut, const nv4_target *target)
     double warps = (double)thread_count(cut) / NV4_WARP;
 
     double read_us = blocks * cut->groups * held * chunks * 18 / target->bytes_per_us;
-    read_us *= nv4_fit->gemv_memory + nv4_fit->gemv_short_reads / cut->threads_per_row + input_reads_of(cut) / held;
+    read_us *= (cut->staged ? nv4_fit->staged_memory + nv4_fit->staged_short_reads / cut->threads_per_row : nv4_fit->gemv_memory + nv4_fit->gemv_short_reads / cut->threads_per_row) + input_reads_of(cut) / held;
     if (cut->swizzled)
         read_us *= 1 + nv4_fit->gemv_swizzled_tile / cut->tile + nv4_fit->gemv_swizzled_rows / held;
     double instructions = instructions_of(cut, steps);
@@ -152,8 +152,11 @@ double nv4_rows_estimate_us(const nv4_cut *cut, const nv4_target *target)
     double launch_us = cut->fp4_input ? nv4_fit->gemv_launch : cut->staged ? nv4_fit->staged_launch : nv4_fit->half_launch;
     if (cut->starts_early) {
         /* Blocks go where the launch before has left room, and only a first pass of a first wave is loaded early. */
-        issue_us *= nv4_fit->early_issue + nv4_fit->early_crowding * fmin(fmax(resident / blocks_per_sm - 1, 0), 1);
-        read_us *= nv4_fit->early_read * (1 + (waves > 1) * nv4_fit->early_lone_block / (resident * resident));
+        double spare = fmin(fmax(resident / blocks_per_sm - 1, 0), 1);
+        issue_us *= nv4_fit->early_issue + nv4_fit->early_crowding * spare;
+        read_us *= nv4_fit->early_read * (1 + (waves > 1) * nv4_fit->early_lone_block / (resident * resident)) *
+                   (1 + (passes > 1) * nv4_fit->early_crowded_reads * spare);
+        latency_us *= nv4_fit->early_latency;
         launch_us += (passes > 1) * nv4_fit->early_passes + (waves > 1) * nv4_fit->early_waves +
                      blocks_per_sm * nv4_fit->early_block;
     }
