@@ -19,6 +19,9 @@ const char *__lsan_default_suppressions(void)
 
 /* Layers of real models, whose default choices must be free of spills. */
 static const char *const layers[] = {
+    "dual:m=885,n=7168,k=4096,input=bf16",
+    "dual:m=2048,n=2816,k=2048,input=bf16",
+    "dual:m=1,n=1280,k=10496,input=bf16,activation=gelu_tanh,bias=1,norm=rms,constant_weights=1",
     "gemv:m=7168,k=16384",
     "gemv:m=4096,k=7168,l=8,weight_scales=swizzled,input_scales=swizzled",
     "gemm:m=1,n=4096,k=4096,input=fp16",

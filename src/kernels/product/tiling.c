@@ -234,7 +234,7 @@ static void count_registers(const nv4_product *product, const nv4_tiling *tiling
     int wanted = geometry->registers;
     int sharing = tiling->split == NV4_SPLIT_STREAM_K ? 2 * LINE_REGISTERS : 0;
     if (tiling->wgmma)
-        wanted += sharing ? sharing : REGISTER_STEP;
+        wanted += sharing ? sharing + product->gated * REGISTER_STEP : REGISTER_STEP;
     else if (!nv4_is_hopper(target))
         wanted += REGISTER_STEP + sharing;
     if (tiling->wgmma && (geometry->registers >= available || (wanted > available && !target->lacks_nvrtc)))
@@ -249,7 +249,7 @@ static void count_registers(const nv4_product *product, const nv4_tiling *tiling
     geometry->may_spill = tiling->k_warps * tiling->row_blocks >= 32 || wanted > available;
     int more_loops = (geometry->tokens - geometry->narrowest) / geometry->width_step;
     int undrained = geometry->registers + (more_loops + 1) * FRAGMENT_REGISTERS * tiling->row_blocks;
-    geometry->drains = more_loops > 0 && (nv4_is_ragged(product) || undrained > available);
+    geometry->drains = more_loops > 0 && (nv4_is_ragged(product) || undrained + product->gated * sharing > available);
     int64_t spare = available - nv4_max(wanted, geometry->drains ? 0 : undrained + sharing);
     geometry->early_factors = sums <= FEW_SUMS || (tiling->wgmma && spare >= REGISTER_STEP * tiling->row_blocks);
 }

@@ -58,7 +58,8 @@ static int registers_for(const nv4_cut *cut, int steps)
         return 24 + 5 * steps * (held + 1) + 5 * held;
     if (cut->staged) {
         bool has_own_pointers = cut->step->weights.rows % (cut->tile / (1 + cut->gated)) != 0;
-        return 32 + steps * (4 * held + 16) + (has_own_pointers || cut->swizzled ? 16 : 0);
+        int norm = cut->step->norm.scales_sums && held < 4 ? 8 : 0; /* with more rows it finds room */
+        return 32 + steps * (4 * held + 16) + norm + (has_own_pointers || cut->swizzled ? 16 : 0);
     }
     int norm = cut->step->norm.scales_sums ? 4 + 16 * steps : 0;
     return 20 + steps * (5 * held + 16) + 2 * held + (cut->gated || cut->swizzled ? 8 : 0) + norm;
