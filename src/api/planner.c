@@ -8,6 +8,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 /* In order of preference. A pin stands alone. */
 typedef enum source { PINNED, STORED, SHIPPED, UNTIMED, COST_MODEL, MEASURED } source;
@@ -222,6 +223,45 @@ static nvfp4_status compile_missing(const planner *p)
     return status;
 }
 
+/* Variants that agree in their first knobs, the sizes of a tile, mostly spill alike. */
+static bool is_like_any(const nv4_variant *variant, const nv4_variant *others, int count)
+{
+    for (int i = 0; i < count; i++)
+        if (others[i].family == variant->family && memcmp(others[i].knobs, variant->knobs, 2 * sizeof(int)) == 0)
+            return true;
+    return false;
+}
+
+/* The cost model only guesses what the assembler will do. If its choice spills, this takes the first of the next few
+ * that does not. */
+static nvfp4_status replace_cramped(const planner *p, draft *d)
+{
+    enum { MOST_TRIED = 4 };
+    nv4_variant tried[MOST_TRIED] = {d->choice.variant};
+    nv4_target target = d->recipe.target;
+    nv4_candidate *candidates;
+    int count;
+    NV4_TRY(nv4_variant_list(&d->problem, &target, NULL, false, &candidates, &count));
+    for (int i = 0, tries = 1; i < count && tries < MOST_TRIED && nv4_program_is_cramped(d->bucket->program); i++) {
+        if (is_like_any(&candidates[i].variant, tried, tries))
+            continue;
+        tried[tries++] = candidates[i].variant;
+        nv4_recipe_prepare(&d->problem, &target, &candidates[i].variant, &d->recipe);
+        nv4_program *program = NULL;
+        if (nv4_program_create(p->jit, &d->recipe, NV4_LOAD_COMPILE, &program) != NVFP4_OK ||
+            nv4_program_is_cramped(program)) {
+            nv4_program_destroy(program);
+            continue;
+        }
+        nv4_program_destroy(d->bucket->program);
+        d->bucket->program = program;
+        d->choice.variant = candidates[i].variant;
+    }
+    free(candidates);
+    d->recipe = *nv4_program_recipe(d->bucket->program);
+    return NVFP4_OK;
+}
+
 static nvfp4_status settle_missing(const planner *p)
 {
     for (int i = 0; i < p->plan->bucket_count; i++)
@@ -348,9 +388,13 @@ static nvfp4_status load_programs(const planner *p, const nvfp4_plan_options *op
     nvfp4_status status = compile_missing(p);
     if (status == NVFP4_ERROR_NO_COMPILER)
         return settle_without_compiler(p);
-    for (int i = 0; status == NVFP4_OK && i < p->plan->bucket_count; i++)
-        status = remember(p, &p->drafts[i]);
-    return status;
+    NV4_TRY(status);
+    for (draft *d = p->drafts; d < p->drafts + p->plan->bucket_count; d++) {
+        if (d->source == COST_MODEL && nv4_program_is_cramped(d->bucket->program))
+            NV4_TRY(replace_cramped(p, d));
+        NV4_TRY(remember(p, d));
+    }
+    return NVFP4_OK;
 }
 
 static void log_choice(const planner *p, const draft *d)

@@ -18,9 +18,13 @@ static bool blames_cubin(CUresult result)
            result == CUDA_ERROR_INVALID_SOURCE || result == CUDA_ERROR_NOT_FOUND;
 }
 
-static nvfp4_status configure(const nv4_jit *jit, const nv4_kernel_spec *spec, CUfunction function)
+static nvfp4_status configure(const nv4_jit *jit, const nv4_kernel_spec *spec, nv4_kernel *kernel)
 {
     const nv4_driver *driver = jit->device.driver;
+    CUfunction function = kernel->function;
+    int local_bytes = 0;
+    NV4_TRY(NV4_CU(driver, cuFuncGetAttribute, &local_bytes, CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES, function));
+    kernel->is_cramped |= local_bytes > 0;
     if (spec->shared_bytes > 0)
         NV4_TRY(NV4_CU(driver, cuFuncSetAttribute, function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
                        spec->may_pad ? jit->target.block_shared : spec->shared_bytes));
@@ -47,7 +51,7 @@ static nvfp4_status load(const nv4_jit *jit, const nv4_kernel_spec *spec, const 
     *rejected = blames_cubin(result);
     nvfp4_status status = nv4_driver_status(driver, result, has_module ? "cuModuleGetFunction" : "cuModuleLoadData");
     if (status == NVFP4_OK)
-        status = configure(jit, spec, kernel->function);
+        status = configure(jit, spec, kernel);
     if (status == NVFP4_OK)
         kernel->module = module;
     else if (has_module)
@@ -121,7 +125,8 @@ static nvfp4_status compile_and_load(nv4_jit *jit, const order *o, nv4_kernel *k
     nv4_compile_report report;
     NV4_TRY(nv4_compile(jit->compilers, jit->compiler, o->source, &cubin, &report));
     atomic_fetch_add(&jit->compiles, 1);
-    nvfp4_log_level level = report.spill_bytes || report.performance_loss[0] ? NVFP4_LOG_INFO : NVFP4_LOG_DEBUG;
+    kernel->is_cramped = report.spill_bytes || report.performance_loss[0];
+    nvfp4_log_level level = kernel->is_cramped ? NVFP4_LOG_INFO : NVFP4_LOG_DEBUG;
     nv4_log_message(&jit->log, level, "compiled %s for %s with %s: %d registers, %d bytes spilled%s%s", o->spec->name,
                     o->target->name, nv4_compiler_name(cubin.compiler), report.registers, report.spill_bytes,
                     report.performance_loss[0] ? "; " : "", report.performance_loss);

@@ -147,3 +147,11 @@ int nv4_program_attribute(const nv4_program *program, CUfunction_attribute attri
     }
     return most;
 }
+
+bool nv4_program_is_cramped(const nv4_program *program)
+{
+    for (int i = 0; i < program->recipe.kernel_count; i++)
+        if (program->uses[i].kernel->is_cramped)
+            return true;
+    return false;
+}

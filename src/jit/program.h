@@ -39,6 +39,8 @@ void nv4_program_destroy(nv4_program *program);
 const nv4_recipe *nv4_program_recipe(const nv4_program *program);
 /* The most that the driver reports for any of its kernels. The jit must have a device. */
 int nv4_program_attribute(const nv4_program *program, CUfunction_attribute attribute);
+/* Whether a kernel spills or serialises wgmma. Of one from the cache, only a device can tell, and only the first. */
+bool nv4_program_is_cramped(const nv4_program *program);
 CUfunction nv4_program_function(const nv4_program *program, int kernel);
 
 /* Neither allocates nor locks. If the jit's CUDA context is current, the only driver calls are

@@ -35,6 +35,7 @@ typedef struct nv4_kernel {
     nv4_map_item item;
     bool pending; /* one thread is making it, and the others wait */
     bool kept;
+    bool is_cramped; /* as far as this process knows, it spills or serialises wgmma */
     int users;
     CUmodule module; /* NULL with no GPU */
     CUfunction function;

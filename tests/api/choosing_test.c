@@ -174,6 +174,27 @@ Test(choosing, prefers_a_pin_then_stored_then_shipped_then_the_cost_model)
     EXPECT_PLAN(PLAN(.effort = NVFP4_EFFORT_MEASURE), "family=plain,width=2", STORED_RECORD, 0);
 }
 
+static char *spill_from_width(const char *ptx, void *narrowest)
+{
+    const char *width = ptx;
+    for (int value = 0; value < 3; value++) /* a toy's third value */
+        width = strstr(width, "value, ") + strlen("value, ");
+    nv4_text text = {0};
+    nv4_text_printf(&text, "%s%s", ptx, *width >= *(const char *)narrowest ? NV4_SIM_SPILLS : "");
+    return text.data;
+}
+
+Test(choosing, passes_over_an_untuned_choice_that_spills)
+{
+    sim->set_rewrite(spill_from_width, "3");
+    EXPECT_PLAN(PLAN(USUAL), "family=plain,width=2", COST_MODEL, 3);
+    EXPECT_PLAN(PLAN(USUAL), "family=plain,width=2", COST_MODEL, 0);
+    EXPECT_PLAN(PLAN(CACHE_ONLY), "family=plain,width=2", COST_MODEL, 0);
+    EXPECT_PLAN(PLAN(.pin = "width=4"), "family=plain,width=4", PINNED, 0);
+    sim->set_rewrite(spill_from_width, "1");
+    EXPECT_PLAN(PLAN(.problem = "gemm:m=8,n=32,k=16"), "family=plain,width=4", COST_MODEL, 4);
+}
+
 Test(choosing, an_option_that_leaves_the_main_loop_alone_borrows_the_plain_record)
 {
     const char *flagged = PROBLEM ",residual=1";

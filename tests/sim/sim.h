@@ -18,6 +18,8 @@
 
 /* Returns a replacement for a module's PTX, from malloc, or NULL to keep it. */
 typedef char *nv4_sim_rewrite(const char *ptx, void *user);
+/* Registers are not allocated, so a kernel reports local memory only if its PTX has this comment. */
+#define NV4_SIM_SPILLS "// spills\n"
 
 typedef struct nv4_sim_usage {
     long allocations, modules, streams, events, graphs, contexts; /* live now; a retained primary context is one */

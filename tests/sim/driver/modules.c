@@ -36,6 +36,7 @@ CUresult cuModuleLoadData(CUmodule *handle, const void *image)
     char error[MESSAGE_SIZE];
     char *rewritten = driver.rewrite ? driver.rewrite(ptx, driver.rewrite_user) : NULL;
     program *p = program_load(rewritten ? rewritten : ptx, error);
+    bool spills = rewritten && strstr(rewritten, NV4_SIM_SPILLS);
     free(rewritten);
     if (!p)
         return report(CUDA_ERROR_INVALID_PTX, "%s", error);
@@ -47,6 +48,7 @@ CUresult cuModuleLoadData(CUmodule *handle, const void *image)
     }
     module *m = object_create(MODULE, sizeof *m, c);
     m->program = p;
+    m->spills = spills;
     m->shared_limit = DEFAULT_SHARED_LIMIT;
     *handle = m->base.handle;
     return CUDA_SUCCESS;
@@ -78,8 +80,8 @@ CUresult cuFuncGetAttribute(int *value, CUfunction_attribute attribute, CUfuncti
     REQUIRE(m, INVALID_HANDLE);
     switch (attribute) {
     case CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK: *value = (int)most_threads(m->program); break;
-    case CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES:
-    case CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES: *value = 0; break;
+    case CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES: *value = 0; break;
+    case CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES: *value = m->spills ? 8 : 0; break;
     case CU_FUNC_ATTRIBUTE_NUM_REGS:
         *value = 32;
         break; /* registers are not allocated, so they never limit occupancy */

@@ -39,7 +39,7 @@ typedef struct module {
     object base;
     program *program;
     int shared_limit;
-    bool large_clusters;
+    bool large_clusters, spills;
 } module;
 
 typedef struct event {
