@@ -59,12 +59,13 @@ def write_gemv(exact: Any, ids: Tensor, checkpoint: Path, path: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--layers", type=int, default=8, choices=range(4, 31), metavar="4..30")
+    parser.add_argument("--model", default=real_model.NAME, help="another size of SmolLM2")
+    parser.add_argument("--layers", type=int, default=8, choices=range(4, 33), metavar="4..32")
     parser.add_argument("--vocabulary", type=int, default=4096, help="rows to keep, of 49152")
     arguments = parser.parse_args()
     folder = arguments.folder
     torch.set_grad_enabled(False)
-    tokenizer = AutoTokenizer.from_pretrained(real_model.NAME)
+    tokenizer = AutoTokenizer.from_pretrained(arguments.model)
 
     def encode(text: str, rows: int, length: int) -> Tensor:
         tokens = [token for token in tokenizer.encode(text) if token < arguments.vocabulary]
@@ -72,7 +73,7 @@ def main() -> None:
 
     ids = encode(real_model.TEXT, 1, TOKENS)
 
-    model = real_model.load(arguments.layers, arguments.vocabulary)
+    model = real_model.load(arguments.layers, arguments.vocabulary, arguments.model)
     exact = quantize(model, with_compressed_tensors, ids, folder / "compressed-tensors")
     write_gemv(exact, ids, folder / "compressed-tensors", folder / "gemv.safetensors")
     quantize(model, with_modelopt, ids, folder / "modelopt")

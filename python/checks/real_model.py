@@ -14,9 +14,9 @@ sea from the top of the church, and on a clear night the light of the next town 
 people leave to study or to find work, but many of them come back when they have a family of their own."""
 
 
-def load(layers: int | None = None, vocabulary: int | None = None) -> Any:
+def load(layers: int | None = None, vocabulary: int | None = None, name: str = NAME) -> Any:
     """The model, or its first layers and vocabulary rows."""
-    model = AutoModelForCausalLM.from_pretrained(NAME, dtype=torch.bfloat16)
+    model = AutoModelForCausalLM.from_pretrained(name, dtype=torch.bfloat16)
     model.resize_token_embeddings(vocabulary)
     model.model.layers = model.model.layers[:layers]
     model.config.num_hidden_layers = len(model.model.layers)

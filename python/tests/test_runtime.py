@@ -303,7 +303,8 @@ def test_constant_weights_are_promised_by_a_call_or_by_the_settings(device, cach
 
 def test_fp8_arithmetic_is_chosen_by_a_call_or_by_the_settings(device, cache_dir):
     nvfp4.configure(cache_dir=cache_dir, max_tokens=512)
-    x, weight = half(device, 512, 1024), fp4(device, 256, 1024)
+    size = 4 if torch.cuda.is_available() else 1  # a whole GPU gains from FP8 only on a larger layer
+    x, weight = half(device, 512, 1024 * size), fp4(device, 256 * size**2, 1024 * size)
     product = functools.partial(nvfp4.linear, x, *weight, weight_scale_2=1.0)
     exact, rounded = product(), product(compute="fp8")
     assert 0.005 < (rounded - exact).float().norm() / exact.float().norm() < 0.06
