@@ -56,8 +56,7 @@ static CUresult call_launch(const stream_launcher *launcher, const void *argumen
     unsigned shared_bytes = (unsigned)(spec->shared_bytes + launch->padding);
     if (!launch->overlaps)
         return driver->cuLaunchKernel(function, launch->grid[0], launch->grid[1], launch->grid[2],
-                                      (unsigned)spec->threads, 1, 1, shared_bytes, launcher->stream,
-                                      params, NULL);
+                                      (unsigned)spec->threads, 1, 1, shared_bytes, launcher->stream, params, NULL);
     CUlaunchAttribute overlap = {.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION};
     overlap.value.programmaticStreamSerializationAllowed = 1;
     const CUlaunchConfig config = {.gridDimX = launch->grid[0],

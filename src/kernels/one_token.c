@@ -4,7 +4,7 @@
 #include "kernels/families.h"
 #include "kernels/rows/rows.h"
 
-enum { UP, DOWN, COMBINE }; /* a layer's steps. The down projection's kernel also combines */
+enum { UP, DOWN, COMBINE };       /* a layer's steps. The down projection's kernel also combines */
 enum { STAGED_STEP_BYTES = 640 }; /* a warp's, as templates/gemv/dot_staged.ptx lays them out */
 
 static const nv4_knob knobs[] = {
@@ -64,8 +64,10 @@ static const char *staged_takes(const nvfp4_problem *problem, const nv4_target *
     if (rule)
         return rule;
     const nv4_step *step = problem->steps;
-    bool is_aligned = nv4_array_alignment(&step->weights.values) == 16 && nv4_array_alignment(&step->input.values) == 16;
-    return is_aligned && step->weights.columns % 32 == 0 ? NULL : "it needs K in steps of 32, and rows aligned to 16 bytes";
+    bool is_aligned =
+        nv4_array_alignment(&step->weights.values) == 16 && nv4_array_alignment(&step->input.values) == 16;
+    return is_aligned && step->weights.columns % 32 == 0 ? NULL
+                                                         : "it needs K in steps of 32, and rows aligned to 16 bytes";
 }
 
 static const char *staged_check(const nvfp4_problem *problem, const nv4_target *target, const int *knob)

@@ -53,7 +53,8 @@ nvfp4_status nv4_links_run_layer(void *chain, int layer)
         call.clamp_limit = step->activation->takes_limit;
         call.alpha = step->activation->takes_alpha;
         call.workspace = nv4_device_pointer(c->rig->workspace.address);
-        NV4_TRY(nv4_public_call_run(&(nv4_public_call){c->plans[i], problem, &call, c->rig->workspace.bytes, c->rig->stream}));
+        NV4_TRY(nv4_public_call_run(
+            &(nv4_public_call){c->plans[i], problem, &call, c->rig->workspace.bytes, c->rig->stream}));
     }
     return NVFP4_OK;
 }
@@ -61,16 +62,18 @@ nvfp4_status nv4_links_run_layer(void *chain, int layer)
 void nv4_links_add(nv4_links *chain, nvfp4_plan *plan)
 {
     const nv4_step *step = nvfp4_plan_problem(plan)->steps;
-    size_t activations = place_bytes(&step->input, &step->input.values) + place_bytes(&step->output, &step->output.values);
+    size_t activations =
+        place_bytes(&step->input, &step->input.values) + place_bytes(&step->output, &step->output.values);
     chain->plans[chain->count++] = plan;
     chain->buffer_bytes = (size_t)nv4_max((int64_t)chain->buffer_bytes, (int64_t)activations);
     chain->layer_bytes += (1 + nv4_has(&step->gate)) * (place_bytes(&step->weights, &step->weights.values) +
-                                                    place_bytes(&step->weights, &step->weights.scales));
+                                                        place_bytes(&step->weights, &step->weights.scales));
 }
 
 nv4_buffer nv4_links_weights(const nv4_links *chain)
 {
-    return (nv4_buffer){chain->memory.address + BUFFER_COUNT * chain->buffer_bytes, (size_t)chain->layers * chain->layer_bytes};
+    return (nv4_buffer){chain->memory.address + BUFFER_COUNT * chain->buffer_bytes,
+                        (size_t)chain->layers * chain->layer_bytes};
 }
 
 nvfp4_status nv4_links_fill(nv4_links *chain)
@@ -78,7 +81,8 @@ nvfp4_status nv4_links_fill(nv4_links *chain)
     nv4_rig *rig = chain->rig;
     size_t buffers = BUFFER_COUNT * chain->buffer_bytes;
     NV4_TRY(nv4_rig_reserve(rig, &chain->memory, buffers + nv4_links_weights(chain).bytes));
-    NV4_TRY(nv4_fill_signed(rig, (nv4_buffer){chain->memory.address, buffers}, nvfp4_plan_problem(chain->plans[0])->input_type));
+    NV4_TRY(nv4_fill_signed(rig, (nv4_buffer){chain->memory.address, buffers},
+                            nvfp4_plan_problem(chain->plans[0])->input_type));
     /* Each byte serves as two values, or as a scale from 1/2 to 2. */
     nv4_buffer weights = nv4_links_weights(chain);
     nv4_fill_block fill = {weights.address, (int64_t)weights.bytes / 4, .keep = 0x8F8F8F8F, .force = 0x30303030};

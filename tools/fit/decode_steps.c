@@ -96,7 +96,8 @@ static nvfp4_status time_step(step_survey *s, const nvfp4_problem *problems, dra
     return NVFP4_OK;
 }
 
-nvfp4_status survey_decode_step(const nvfp4_problem problems[LAYER_PRODUCTS], draw_state state, nvfp4_context *context, nv4_rig *rig)
+nvfp4_status survey_decode_step(const nvfp4_problem problems[LAYER_PRODUCTS], draw_state state, nvfp4_context *context,
+                                nv4_rig *rig)
 {
     step_survey s = {.context = context, .chain.rig = rig};
     nvfp4_status status = time_step(&s, problems, state);

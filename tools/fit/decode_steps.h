@@ -6,6 +6,7 @@
 #include "tune/rig.h"
 
 /* Prints the trials of a layer's products. */
-nvfp4_status survey_decode_step(const nvfp4_problem problems[LAYER_PRODUCTS], draw_state state, nvfp4_context *context, nv4_rig *rig);
+nvfp4_status survey_decode_step(const nvfp4_problem problems[LAYER_PRODUCTS], draw_state state, nvfp4_context *context,
+                                nv4_rig *rig);
 
 #endif

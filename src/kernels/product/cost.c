@@ -225,7 +225,8 @@ static double ends_us(const subject *s, const spread *on_sm, double step_us)
     if (s->tiling->split == NV4_SPLIT_STREAM_K)
         us += nv4_fit->line;
     if (geometry->cluster > 1)
-        us += nv4_fit->cluster_reduce + nv4_fit->cluster_block * if_early(s, nv4_fit->early_cluster) * geometry->cluster +
+        us += nv4_fit->cluster_reduce +
+              nv4_fit->cluster_block * if_early(s, nv4_fit->early_cluster) * geometry->cluster +
               sum_kib(s, on_sm) * on_sm->together * nv4_fit->cluster_reduce_kib * (1 - 1.0 / geometry->cluster);
     if (on_sm->peers > 0)
         us += nv4_fit->stream_k + on_sm->peers * nv4_fit->peer +
@@ -286,7 +287,8 @@ static double product_us(const subject *s)
     sm_us += (on_sm.pieces - 1) * on_sm.waves * piece_us(s, &on_sm);
     double limit_us = shared_limit_us(s, &all, &on_sm) / head_start(s, &on_sm);
     double us = staging_us(s, &all) + nv4_soft_max(sm_us, limit_us, nv4_fit->memory_sharpness) +
-                ends_us(s, &on_sm, step_us) * (1 + nv4_fit->next_wave * if_early(s, nv4_fit->early_next_wave) * (on_sm.waves - 1));
+                ends_us(s, &on_sm, step_us) *
+                    (1 + nv4_fit->next_wave * if_early(s, nv4_fit->early_next_wave) * (on_sm.waves - 1));
     return s->geometry->may_spill ? us * SPILL_SLOWDOWN : us;
 }
 

@@ -139,7 +139,9 @@ double nv4_rows_estimate_us(const nv4_cut *cut, const nv4_target *target)
     double warps = (double)thread_count(cut) / NV4_WARP;
 
     double read_us = blocks * cut->groups * held * chunks * 18 / target->bytes_per_us;
-    read_us *= (cut->staged ? nv4_fit->staged_memory + nv4_fit->staged_short_reads / cut->threads_per_row : nv4_fit->gemv_memory + nv4_fit->gemv_short_reads / cut->threads_per_row) + input_reads_of(cut) / held;
+    read_us *= (cut->staged ? nv4_fit->staged_memory + nv4_fit->staged_short_reads / cut->threads_per_row
+                            : nv4_fit->gemv_memory + nv4_fit->gemv_short_reads / cut->threads_per_row) +
+               input_reads_of(cut) / held;
     if (cut->swizzled)
         read_us *= 1 + nv4_fit->gemv_swizzled_tile / cut->tile + nv4_fit->gemv_swizzled_rows / held;
     double instructions = instructions_of(cut, steps);
@@ -150,7 +152,9 @@ double nv4_rows_estimate_us(const nv4_cut *cut, const nv4_target *target)
     double block_us = nv4_fit->gemv_latency * passes + instructions * nv4_fit->gemv_lone_instruction / 1e3;
     double waves = fmax(1, blocks / (target->sm_count * resident));
     double latency_us = block_us * (waves + nv4_fit->gemv_partial_wave * (ceil(waves) - waves));
-    double launch_us = cut->fp4_input ? nv4_fit->gemv_launch : cut->staged ? nv4_fit->staged_launch : nv4_fit->half_launch;
+    double launch_us = cut->fp4_input ? nv4_fit->gemv_launch
+                       : cut->staged  ? nv4_fit->staged_launch
+                                      : nv4_fit->half_launch;
     if (cut->starts_early) {
         /* Blocks go where the launch before has left room, and only a first pass of a first wave is loaded early. */
         double spare = fmin(fmax(resident / blocks_per_sm - 1, 0), 1);
@@ -164,7 +168,7 @@ double nv4_rows_estimate_us(const nv4_cut *cut, const nv4_target *target)
     double busy_us =
         nv4_soft_max(nv4_soft_max(read_us, issue_us, nv4_fit->gemv_sharpness), latency_us, nv4_fit->gemv_sharpness);
     return launch_us + busy_us + nv4_fit->gemv_tail * block_us + nv4_fit->gemv_block * blocks_per_sm +
-                nv4_fit->gemv_warp * warps + nv4_fit->gemv_last_pass * issue_us / (waves * passes);
+           nv4_fit->gemv_warp * warps + nv4_fit->gemv_last_pass * issue_us / (waves * passes);
 }
 
 nv4_rows_params *nv4_rows_describe(nv4_recipe *recipe, const nv4_cut *cut)
