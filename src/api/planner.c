@@ -209,7 +209,7 @@ static nvfp4_status compile_missing(const planner *p)
     nv4_program_request requests[NV4_MAX_BUCKETS];
     nv4_bucket *owners[NV4_MAX_BUCKETS];
     int count = 0;
-    for (int i = 0; i < p->plan->bucket_count; i++) {
+    for (int i = p->plan->bucket_count - 1; i >= 0; i--) { /* the widest kernels take longest, so they start first */
         if (p->drafts[i].bucket->program)
             continue;
         owners[count] = p->drafts[i].bucket;

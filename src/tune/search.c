@@ -340,6 +340,11 @@ static nvfp4_status fail_without_winner(const searcher *s)
                     s->first_failed->trial.reason);
 }
 
+double nv4_untuned_allowance(const nvfp4_problem *problem)
+{
+    return problem->constant_weights && problem->tokens == 1 && !problem->experts ? 1.05 : 1;
+}
+
 static nvfp4_status declare_winners(const searcher *s, nv4_tune_result *results)
 {
     const nv4_entrant *untuned = s->untuned == NV4_NO_ENTRY ? NULL : s->entrants[s->untuned];
@@ -357,6 +362,9 @@ static nvfp4_status declare_winners(const searcher *s, nv4_tune_result *results)
                                          .wrong = s->wrong};
         if (!winner)
             continue;
+        if (results[pin].untuned_us > 0 && nv4_explorer_pin_of(&s->explorer, s->untuned) == pin &&
+            results[pin].untuned_us < winner->trial.us * nv4_untuned_allowance(s->search->problem))
+            winner = untuned;
         results[pin].variant = winner->trial.candidate.variant;
         results[pin].us = winner->trial.us;
         nv4_program_keep(winner->program);

@@ -49,4 +49,8 @@ nvfp4_status nv4_search_run(nv4_rig *rig, const nv4_search *search, nv4_tune_res
 /* The jit's target, less what its compilers cannot build. */
 nv4_target nv4_search_target(nv4_jit *jit);
 
+/* The untuned choice wins while its time is below this many times the best. An early start is timed behind itself, and
+ * at one token a small gain there is a loss among a model's unlike products. */
+double nv4_untuned_allowance(const nvfp4_problem *problem);
+
 #endif

@@ -144,3 +144,38 @@ Test(early, dependent_chains_give_the_same_bits)
         for (int i = 0; i < NV4_COUNT(shapes); i++)
             check_chain(nv4_test_device_at(at), shapes[i][nv4_runs_large()]);
 }
+
+typedef struct last_launch {
+    nv4_launcher base;
+    nv4_launch *seen;
+} last_launch;
+
+static nvfp4_status remember_launch(const nv4_launcher *self, const nv4_launch *launch)
+{
+    *((const last_launch *)self)->seen = *launch;
+    return NVFP4_OK;
+}
+
+/* By its shared memory alone. */
+static int blocks_that_fit(const char *text, const char *pin)
+{
+    static nv4_recipe recipe;
+    nvfp4_problem problem = nv4_parsed(text);
+    nv4_target target;
+    nv4_variant variant;
+    nv4_launch launch = {0};
+    nv4_call call = nv4_blank_call(problem.tokens);
+    cr_assert_eq(nv4_target_by_name("sm_90a", &target), NVFP4_OK);
+    cr_assert_eq(nv4_variant_choose(&problem, &target, pin, &variant), NVFP4_OK, "%s", nvfp4_last_error());
+    nv4_recipe_prepare(&problem, &target, &variant, &recipe);
+    cr_assert_eq(variant.family->run(&recipe, &call, &(last_launch){{remember_launch, NULL}, &launch}.base), NVFP4_OK);
+    return target.sm_shared / (recipe.kernels[launch.kernel].shared_bytes + launch.padding + 1024);
+}
+
+Test(early, an_sm_has_room_for_only_its_share_of_the_blocks)
+{
+    const char *pin = "family=few-token,tile=32,tokens=8,row_blocks=1,k_warps=2,depth=1,stages=2,split=1";
+    cr_expect_eq(blocks_that_fit("gemm:m=8,n=4096,k=4096,input=bf16,constant_weights=1", pin), 1);
+    cr_expect_eq(blocks_that_fit("gemm:m=8,n=8192,k=4096,input=bf16,constant_weights=1", pin), 2);
+    cr_expect_gt(blocks_that_fit("gemm:m=8,n=4096,k=4096,input=bf16", pin), 2);
+}

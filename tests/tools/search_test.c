@@ -85,6 +85,18 @@ Test(explorer, gives_up_a_family_that_only_crashes)
     cr_assert_eq(winning_us(&explorer), 100);
 }
 
+Test(search, only_an_early_one_token_product_needs_a_clear_gain)
+{
+    static const char *const texts[] = {"gemm:m=1,n=64,k=64,constant_weights=1", "gemm:m=1,n=64,k=64",
+                                        "gemm:m=2,n=64,k=64,constant_weights=1",
+                                        "moe:tokens=1,hidden=64,inter=64,experts=4,topk=2,constant_weights=1"};
+    for (int i = 0; i < NV4_COUNT(texts); i++) {
+        nvfp4_problem problem;
+        ASSERT_OK(nv4_problem_parse(texts[i], &problem));
+        cr_expect_eq(nv4_untuned_allowance(&problem), i == 0 ? 1.05 : 1, "%s", texts[i]);
+    }
+}
+
 /* ---- nv4_tune, on the simulator ---- */
 
 static bool gemv_is_unproven;

@@ -16,20 +16,9 @@ static nvfp4_status add_link(nv4_links *c, nvfp4_context *context, const nvfp4_p
 {
     nvfp4_problem problem;
     NV4_TRY(nv4_problem_parse(text, &problem));
-    const nv4_step *step = problem.steps;
-    if (step->kind != NV4_PRODUCT || problem.routing.grouping != NV4_BY_BATCH || problem.batches > 1 ||
-        problem.interleaved || problem.tokens == 0 || problem.min_tokens != problem.tokens ||
-        step->input.format != step->output.format)
-        return nv4_fail(NVFP4_ERROR_INVALID_ARGUMENT,
-                        "%s cannot be part of a chain, which takes gemm and dual with one m above 0, l=1, "
-                        "interleaved=0, and the same type of input and output",
-                        text);
+    NV4_TRY_IN(nv4_links_takes(&problem, c->count ? nvfp4_plan_problem(c->plans[c->count - 1]) : NULL), "%s", text);
     if (c->count == NV4_MOST_LINKS)
         return nv4_fail(NVFP4_ERROR_INVALID_ARGUMENT, "--chain takes up to %d problems", NV4_MOST_LINKS);
-    if (c->count > 0 && nv4_has(&step->residual) &&
-        nv4_has(&nvfp4_plan_problem(c->plans[c->count - 1])->steps->residual))
-        return nv4_fail(NVFP4_ERROR_INVALID_ARGUMENT,
-                        "%s follows another problem with residual=1, so it would read what it writes", text);
     nvfp4_plan *plan;
     NV4_TRY(nvfp4_plan_create(context, &problem, options, &plan));
     nv4_links_add(c, plan);

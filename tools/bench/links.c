@@ -29,7 +29,8 @@ static void take_weights(const nv4_links *c, const nv4_matrix *matrix, const nv4
     weights->scales = *next += place_bytes(matrix, &matrix->values);
     *next += place_bytes(matrix, &matrix->scales);
     weights->bias = nv4_has(bias) ? buffer_at(c, VECTORS) : NULL;
-    weights->global_scale[0].value = nv4_unit_scale(matrix->columns);
+    for (int i = 0; i < NVFP4_MAX_SEGMENTS; i++)
+        weights->global_scale[i].value = nv4_unit_scale(matrix->columns);
 }
 
 nvfp4_status nv4_links_run_layer(void *chain, int layer)
@@ -56,6 +57,21 @@ nvfp4_status nv4_links_run_layer(void *chain, int layer)
         NV4_TRY(nv4_public_call_run(
             &(nv4_public_call){c->plans[i], problem, &call, c->rig->workspace.bytes, c->rig->stream}));
     }
+    return NVFP4_OK;
+}
+
+nvfp4_status nv4_links_takes(const nvfp4_problem *problem, const nvfp4_problem *before)
+{
+    const nv4_step *step = problem->steps;
+    if (step->kind != NV4_PRODUCT || problem->routing.grouping != NV4_BY_BATCH || problem->batches > 1 ||
+        problem->interleaved || problem->tokens == 0 || problem->min_tokens != problem->tokens ||
+        step->input.format != step->output.format)
+        return nv4_fail(NVFP4_ERROR_INVALID_ARGUMENT,
+                        "it cannot be part of a chain, which takes gemm and dual with one m above 0, l=1, "
+                        "interleaved=0, and the same type of input and output");
+    if (before && nv4_has(&step->residual) && nv4_has(&before->steps->residual))
+        return nv4_fail(NVFP4_ERROR_INVALID_ARGUMENT,
+                        "it follows another problem with residual=1, so it would read what it writes");
     return NVFP4_OK;
 }
 

@@ -16,6 +16,8 @@ typedef struct nv4_links {
     nv4_buffer memory; /* the activations' buffers, then every layer's weights */
 } nv4_links;
 
+/* `before` is the problem of the link before, or NULL. */
+nvfp4_status nv4_links_takes(const nvfp4_problem *problem, const nvfp4_problem *before);
 void nv4_links_add(nv4_links *chain, nvfp4_plan *plan);
 /* After the last is added. The caller frees `memory`. */
 nvfp4_status nv4_links_fill(nv4_links *chain);

@@ -1,5 +1,6 @@
 /* nvfp4-survey: times many variants of many seeded problems, for nvfp4-fit. It checks no result. */
 #include "api/internal.h"
+#include "bench/links.h"
 #include "cli/flags.h"
 #include "cli/output.h"
 #include "fit/decode_steps.h"
@@ -149,6 +150,16 @@ static nvfp4_status survey_steps(survey *all, int64_t problems, double deadline)
     return NVFP4_OK;
 }
 
+static nvfp4_status survey_given_step(survey *all, const nv4_strings *texts)
+{
+    nvfp4_problem layer[LAYER_PRODUCTS];
+    for (int i = 0; i < LAYER_PRODUCTS; i++) {
+        NV4_TRY(nv4_problem_parse(texts->items[i], &layer[i]));
+        NV4_TRY_IN(nv4_links_takes(&layer[i], i ? &layer[i - 1] : NULL), "%s", texts->items[i]);
+    }
+    return survey_decode_step(layer, all->state, all->context, all->rig);
+}
+
 static nvfp4_status survey_problems(survey *all, int64_t problems, double deadline)
 {
     for (int64_t started = 0, finished = 0;; finished++) {
@@ -173,22 +184,27 @@ int main(int argc, char **argv)
         {"--problems", "N", "How many; 500 by default", .count = &problems},
         {"--seconds", "S", "Start no problem after this long", .measure = &seconds},
         {"--match", "REGEX", "Only the problems whose text matches", .text = &wanted},
-        {"--decode-steps", NULL, "Time dense products that start early, in a layer's chain", .is_set = &in_steps},
+        {"--decode-steps", NULL,
+         "Time dense products that start early, in the chain of a drawn layer, or of four given ones",
+         .is_set = &in_steps},
         {0},
     };
     static survey all;
     nv4_strings operands = {0};
     nvfp4_status status =
         nv4_flags_parse(&(nv4_command){"Writes trials for nvfp4-fit.", {flags}}, argc, argv, &operands);
-    if (status == NVFP4_OK && operands.count > 0)
-        status = nv4_fail(NVFP4_ERROR_INVALID_ARGUMENT, "\"%s\" is not a flag; see --help", operands.items[0]);
+    if (status == NVFP4_OK && operands.count > 0 && (!in_steps || operands.count != LAYER_PRODUCTS))
+        status =
+            nv4_fail(NVFP4_ERROR_INVALID_ARGUMENT, "only --decode-steps takes problems, a layer's four; see --help");
     if (status == NVFP4_OK && regcomp(&all.wanted, wanted ? wanted : ".", REG_EXTENDED | REG_NOSUB) != 0)
         status = nv4_fail(NVFP4_ERROR_INVALID_ARGUMENT, "--match is \"%s\", which is not a regular expression", wanted);
     all.state[1] = (unsigned short)seed;
     all.state[2] = (unsigned short)(seed >> 16);
     if (status == NVFP4_OK)
         status = open_gpu(&all);
-    if (status == NVFP4_OK)
+    if (status == NVFP4_OK && operands.count > 0)
+        status = survey_given_step(&all, &operands);
+    else if (status == NVFP4_OK)
         status = (in_steps ? survey_steps : survey_problems)(&all, problems, nv4_seconds() + seconds);
     int exit_status = nv4_exit_status(status);
     nv4_strings_free(&operands);
