@@ -30,6 +30,7 @@ template_files = files(
   'lib/finish.ptx',
   'lib/global_scale.ptx',
   'lib/norm.ptx',
+  'lib/overlap.ptx',
   'lib/quantize.ptx',
   'lib/residual.ptx',
   'lib/round_fp4.ptx',

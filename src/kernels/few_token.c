@@ -2,31 +2,24 @@
 #include "kernels/families.h"
 #include "kernels/product/pipeline.h"
 
-enum { TILE, TOKENS, ROW_BLOCKS, K_WARPS, DEPTH, STAGES, SPLIT };
+#define KNOBS(K)                                    \
+    K(tile, 16, 32, 48, 64, 96, 128, 192, 224, 256) \
+    K(tokens, 8, 16, 32)                            \
+    K(row_blocks, 1, 2, 4)                          \
+    K(k_warps, 1, 2, 4, 8, 16)                      \
+    K(depth, 1, 2, 4)                               \
+    K(stages, 2, 3, 4, 6)                           \
+    K(split, 0, 1, 2, 4)
 
-static const nv4_knob knobs[] = {
-    NV4_KNOB("tile", 16, 32, 48, 64, 96, 128, 192, 224, 256),
-    NV4_KNOB("tokens", 8, 16, 32),
-    NV4_KNOB("row_blocks", 1, 2, 4),
-    NV4_KNOB("k_warps", 1, 2, 4, 8, 16),
-    NV4_KNOB("depth", 1, 2, 4),
-    NV4_KNOB("stages", 2, 3, 4, 6),
-    NV4_KNOB("split", 0, 1, 2, 4),
-};
-
-static nv4_tiling tiling_of(const nvfp4_problem *problem, const int *knob)
+static const char *complete(const nvfp4_problem *problem, nv4_tiling *tiling)
 {
     (void)problem;
-    return (nv4_tiling){
-        .multiplier = &nv4_mma_multiplier,
-        .tile = knob[TILE],
-        .tokens = knob[TOKENS],
-        .row_blocks = knob[ROW_BLOCKS],
-        .k_warps = knob[K_WARPS],
-        .depth = knob[DEPTH],
-        .stages = knob[STAGES],
-        .split = knob[SPLIT],
-    };
+    tiling->multiplier = &nv4_mma_multiplier;
+    if (tiling->k_warps * tiling->depth > 16)
+        return "k_warps * depth must be at most 16";
+    if (tiling->row_blocks * tiling->depth * (tiling->tokens + 16) > 256)
+        return "row_blocks * depth * (tokens + 16) must be at most 256, for the loop to fit the instruction cache";
+    return NULL;
 }
 
 static const char *takes(const nvfp4_problem *problem, const nv4_target *target)
@@ -36,14 +29,4 @@ static const char *takes(const nvfp4_problem *problem, const nv4_target *target)
     return nv4_pipeline_takes(problem, target);
 }
 
-static const char *check(const nvfp4_problem *problem, const nv4_target *target, const int *knob)
-{
-    if (knob[K_WARPS] * knob[DEPTH] > 16)
-        return "k_warps * depth must be at most 16";
-    if (knob[ROW_BLOCKS] * knob[DEPTH] * (knob[TOKENS] + 16) > 256)
-        return "row_blocks * depth * (tokens + 16) must be at most 256, for the loop to fit the instruction cache";
-    nv4_tiling tiling = tiling_of(problem, knob);
-    return nv4_pipeline_check(problem, target, &tiling, &knobs[TOKENS]);
-}
-
-NV4_DEFINE_TENSOR_FAMILY(nv4_few_token_family, "few-token");
+NV4_DEFINE_PIPELINE_FAMILY(nv4_few_token_family, nv4_pipeline_estimate_us, .name = "few-token", .takes = takes);

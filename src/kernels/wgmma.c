@@ -3,19 +3,16 @@
 #include "kernels/product/params.h"
 #include "kernels/product/pipeline.h"
 
-enum { TILE, TOKENS, ROW_BLOCKS, K_WARPS, DEPTH, STAGES, SPLIT, TEAM, STAGED };
-
-static const nv4_knob knobs[] = {
-    NV4_KNOB("tile", 64, 128, 192, 256, 384),
-    NV4_KNOB("tokens", 16, 32, 64, 96, 128, 160, 192, 256),
-    NV4_KNOB("row_blocks", 1, 2),
-    NV4_KNOB("k_warps", 1, 2),
-    NV4_KNOB("depth", 1, 2),
-    NV4_KNOB("stages", 3, 4, 5, 6),
-    NV4_KNOB("split", 0, 1, 2, 3, 4, 6, 8),
-    NV4_KNOB("team", 1, 2),
-    NV4_KNOB("staged", 0, 1),
-};
+#define KNOBS(K)                                  \
+    K(tile, 64, 128, 192, 256, 384)               \
+    K(tokens, 16, 32, 64, 96, 128, 160, 192, 256) \
+    K(row_blocks, 1, 2)                           \
+    K(k_warps, 1, 2)                              \
+    K(depth, 1, 2)                                \
+    K(stages, 3, 4, 5, 6)                         \
+    K(split, 0, 1, 2, 3, 4, 6, 8)                 \
+    K(team, 1, 2)                                 \
+    K(staged, 0, 1)
 
 nvfp4_status nv4_encode_wgmma_input(const nv4_recipe *recipe, const nv4_phase *phase, nv4_product_params *params,
                                     const nv4_launcher *launcher)
@@ -45,22 +42,21 @@ static const nv4_multiplier multiplier = {.kernel_name = "nvfp4_wgmma",
                                           .instruction = "wgmma",
                                           .encode = nv4_encode_wgmma_input};
 
-static nv4_tiling tiling_of(const nvfp4_problem *problem, const int *knob)
+/* In an MoE layer the knob is about the down projection, whose input is ours. */
+static bool tma_can_read_input(const nvfp4_problem *problem)
 {
-    (void)problem;
-    return (nv4_tiling){
-        .multiplier = &multiplier,
-        .wgmma = true,
-        .staged = knob[STAGED],
-        .tile = knob[TILE],
-        .tokens = knob[TOKENS],
-        .row_blocks = knob[ROW_BLOCKS],
-        .k_warps = knob[K_WARPS],
-        .depth = knob[DEPTH],
-        .stages = knob[STAGES],
-        .split = knob[SPLIT],
-        .team = knob[TEAM],
-    };
+    const nv4_step *step = &problem->steps[problem->routing.grouping == NV4_BY_IDS];
+    return !nv4_has_fp4_input(step) && problem->routing.grouping != NV4_BY_LIST &&
+           nv4_array_alignment(&step->input.values) == 16;
+}
+
+static const char *complete(const nvfp4_problem *problem, nv4_tiling *tiling)
+{
+    tiling->multiplier = &multiplier;
+    tiling->wgmma = true;
+    if (!tiling->staged && !tma_can_read_input(problem))
+        return "staged=0 needs one 16-bit input matrix whose rows are aligned to 16 bytes";
+    return NULL;
 }
 
 static const char *takes(const nvfp4_problem *problem, const nv4_target *target)
@@ -72,20 +68,4 @@ static const char *takes(const nvfp4_problem *problem, const nv4_target *target)
     return nv4_pipeline_takes(problem, target);
 }
 
-/* In an MoE layer the knob is about the down projection, whose input is ours. */
-static bool tma_can_read_input(const nvfp4_problem *problem)
-{
-    const nv4_step *step = &problem->steps[problem->routing.grouping == NV4_BY_IDS];
-    return !nv4_has_fp4_input(step) && problem->routing.grouping != NV4_BY_LIST &&
-           nv4_array_alignment(&step->input.values) == 16;
-}
-
-static const char *check(const nvfp4_problem *problem, const nv4_target *target, const int *knob)
-{
-    if (!knob[STAGED] && !tma_can_read_input(problem))
-        return "staged=0 needs one 16-bit input matrix whose rows are aligned to 16 bytes";
-    nv4_tiling tiling = tiling_of(problem, knob);
-    return nv4_pipeline_check(problem, target, &tiling, &knobs[TOKENS]);
-}
-
-NV4_DEFINE_TENSOR_FAMILY(nv4_wgmma_family, "wgmma");
+NV4_DEFINE_PIPELINE_FAMILY(nv4_wgmma_family, nv4_pipeline_estimate_us, .name = "wgmma", .takes = takes);

@@ -4,38 +4,28 @@
 #include "kernels/product/pipeline.h"
 #include "kernels/variant.h"
 
-enum { TILE, TOKENS, ROW_BLOCKS, DEPTH, STAGES, SPLIT };
-
 /* Up to here a product waits for its weights, so rounding would gain nothing. */
 enum { MOST_EXACT_TOKENS = 64 };
 
-static const nv4_knob knobs[] = {
-    NV4_KNOB("tile", 128, 192, 256), NV4_KNOB("tokens", 64, 96, 128, 160, 192, 256),
-    NV4_KNOB("row_blocks", 1, 2),    NV4_KNOB("depth", 1, 2),
-    NV4_KNOB("stages", 3, 4, 5, 6),  NV4_KNOB("split", 0, 1, 2, 3, 4),
-};
+#define KNOBS(K)                          \
+    K(tile, 128, 192, 256)                \
+    K(tokens, 64, 96, 128, 160, 192, 256) \
+    K(row_blocks, 1, 2)                   \
+    K(depth, 1, 2)                        \
+    K(stages, 3, 4, 5, 6)                 \
+    K(split, 0, 1, 2, 3, 4)
 
 static const nv4_multiplier multiplier = {.kernel_name = "nvfp4_wgmma_fp8",
                                           .template_path = "product.ptx",
                                           .instruction = "wgmma",
                                           .encode = nv4_encode_wgmma_input};
 
-static nv4_tiling tiling_of(const nvfp4_problem *problem, const int *knob)
+static const char *complete(const nvfp4_problem *problem, nv4_tiling *tiling)
 {
-    (void)problem;
-    return (nv4_tiling){
-        .multiplier = &multiplier,
-        .wgmma = true,
-        .fp8 = true,
-        .staged = true,
-        .tile = knob[TILE],
-        .tokens = knob[TOKENS],
-        .row_blocks = knob[ROW_BLOCKS],
-        .k_warps = 1,
-        .depth = knob[DEPTH],
-        .stages = knob[STAGES],
-        .split = knob[SPLIT],
-    };
+    tiling->multiplier = &multiplier;
+    tiling->wgmma = tiling->fp8 = tiling->staged = true;
+    tiling->k_warps = 1;
+    return nv4_likely_tokens(problem) <= MOST_EXACT_TOKENS ? nv4_needless : NULL;
 }
 
 static const char *takes(const nvfp4_problem *problem, const nv4_target *target)
@@ -45,11 +35,5 @@ static const char *takes(const nvfp4_problem *problem, const nv4_target *target)
     return nv4_wgmma_family.takes(problem, target);
 }
 
-static const char *check(const nvfp4_problem *problem, const nv4_target *target, const int *knob)
-{
-    nv4_tiling tiling = tiling_of(problem, knob);
-    const char *rule = nv4_pipeline_check(problem, target, &tiling, &knobs[TOKENS]);
-    return !rule && nv4_likely_tokens(problem) <= MOST_EXACT_TOKENS ? nv4_needless : rule;
-}
-
-NV4_DEFINE_PIPELINE_FAMILY(nv4_wgmma_fp8_family, "wgmma-fp8", nv4_pipeline_estimate_us, .compute = NVFP4_COMPUTE_FP8);
+NV4_DEFINE_PIPELINE_FAMILY(nv4_wgmma_fp8_family, nv4_pipeline_estimate_us, .name = "wgmma-fp8", .takes = takes,
+                           .compute = NVFP4_COMPUTE_FP8);

@@ -2,13 +2,14 @@
 #include "kernels/blackwell/native.h"
 #include "kernels/families.h"
 
-enum { TILE, TOKENS, K_WARPS, STAGES, SPLIT };
 enum { MAX_WARPS = 8, SPARE_REGISTERS = 32 };
 
-static const nv4_knob knobs[] = {
-    NV4_KNOB("tile", 32, 64, 128), NV4_KNOB("tokens", 8, 16, 32, 64), NV4_KNOB("k_warps", 1, 2, 4),
-    NV4_KNOB("stages", 3, 4),      NV4_KNOB("split", 0, 1),
-};
+#define KNOBS(K)             \
+    K(tile, 32, 64, 128)     \
+    K(tokens, 8, 16, 32, 64) \
+    K(k_warps, 1, 2, 4)      \
+    K(stages, 3, 4)          \
+    K(split, 0, 1)
 
 /* No variant of an unproven family may spill. */
 static void reshape(const nv4_tiling *tiling, nv4_geometry *geometry)
@@ -23,20 +24,17 @@ static const nv4_multiplier multiplier = {.kernel_name = "nvfp4_mma_cvt",
                                           .order = "adjacent",
                                           .bf16_shortfall = 2};
 
-static nv4_tiling tiling_of(const nvfp4_problem *problem, const int *knob)
+static const char *complete(const nvfp4_problem *problem, nv4_tiling *tiling)
 {
     (void)problem;
-    return (nv4_tiling){
-        .multiplier = &multiplier,
-        .tile = knob[TILE],
-        .tokens = knob[TOKENS],
-        .row_blocks = knob[TOKENS] >= 32 ? 2 : 1,
-        .k_warps = knob[K_WARPS],
-        .depth = 1,
-        .stages = knob[STAGES],
-        .split = knob[SPLIT],
-        .reshape = reshape,
-    };
+    tiling->multiplier = &multiplier;
+    tiling->row_blocks = tiling->tokens >= 32 ? 2 : 1;
+    tiling->depth = 1;
+    tiling->reshape = reshape;
+    int warps = tiling->tile / (16 * tiling->row_blocks) * tiling->k_warps;
+    if (warps < 4 || warps > MAX_WARPS)
+        return "tile * k_warps must be 64 or 128, or twice that from 32 tokens up";
+    return NULL;
 }
 
 static const char *takes(const nvfp4_problem *problem, const nv4_target *target)
@@ -47,13 +45,5 @@ static const char *takes(const nvfp4_problem *problem, const nv4_target *target)
     return rule ? rule : nv4_pipeline_takes(problem, target);
 }
 
-static const char *check(const nvfp4_problem *problem, const nv4_target *target, const int *knob)
-{
-    nv4_tiling tiling = tiling_of(problem, knob);
-    int warps = tiling.tile / (16 * tiling.row_blocks) * tiling.k_warps;
-    if (warps < 4 || warps > MAX_WARPS)
-        return "tile * k_warps must be 64 or 128, or twice that from 32 tokens up";
-    return nv4_pipeline_check(problem, target, &tiling, &knobs[TOKENS]);
-}
-
-NV4_DEFINE_PIPELINE_FAMILY(nv4_mma_cvt_family, "mma-cvt", nv4_pipeline_estimate_us, .unproven = true);
+NV4_DEFINE_PIPELINE_FAMILY(nv4_mma_cvt_family, nv4_pipeline_estimate_us, .name = "mma-cvt", .takes = takes,
+                           .unproven = true);

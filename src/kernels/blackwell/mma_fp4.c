@@ -2,13 +2,12 @@
 #include "kernels/blackwell/native.h"
 #include "kernels/families.h"
 
-enum { TILE, TOKENS, DEPTH, STAGES, SPLIT };
-
-static const nv4_knob knobs[] = {
-    NV4_KNOB("tile", 64, 128, 256), NV4_KNOB("tokens", 16, 32, 64, 128),
-    NV4_KNOB("depth", 1, 2),        NV4_KNOB("stages", 2, 3, 4, 5, 6),
-    NV4_KNOB("split", 0, 1),
-};
+#define KNOBS(K)               \
+    K(tile, 64, 128, 256)      \
+    K(tokens, 16, 32, 64, 128) \
+    K(depth, 1, 2)             \
+    K(stages, 2, 3, 4, 5, 6)   \
+    K(split, 0, 1)
 
 /* The assembler loads the input's scales for all of a stage's slices at once. */
 static void reshape(const nv4_tiling *tiling, nv4_geometry *geometry)
@@ -25,19 +24,13 @@ static const nv4_multiplier by_copies = {MMA_FP4};
 static const nv4_multiplier by_boxes = {MMA_FP4, .by_boxes = true, .describe = nv4_describe_maps,
                                         .encode = nv4_encode_maps};
 
-static nv4_tiling tiling_of(const nvfp4_problem *problem, const int *knob)
+static const char *complete(const nvfp4_problem *problem, nv4_tiling *tiling)
 {
-    return (nv4_tiling){
-        .multiplier = nv4_takes_boxes(problem) ? &by_copies : &by_boxes,
-        .tile = knob[TILE],
-        .tokens = knob[TOKENS],
-        .row_blocks = knob[TILE] >= 128 ? 2 : 1,
-        .k_warps = 1,
-        .depth = knob[DEPTH],
-        .stages = knob[STAGES],
-        .split = knob[SPLIT],
-        .reshape = reshape,
-    };
+    tiling->multiplier = nv4_takes_boxes(problem) ? &by_copies : &by_boxes;
+    tiling->row_blocks = tiling->tile >= 128 ? 2 : 1;
+    tiling->k_warps = 1;
+    tiling->reshape = reshape;
+    return NULL;
 }
 
 static const char *takes(const nvfp4_problem *problem, const nv4_target *target)
@@ -47,10 +40,5 @@ static const char *takes(const nvfp4_problem *problem, const nv4_target *target)
     return nv4_takes_block_scaled(problem, target);
 }
 
-static const char *check(const nvfp4_problem *problem, const nv4_target *target, const int *knob)
-{
-    nv4_tiling tiling = tiling_of(problem, knob);
-    return nv4_pipeline_check(problem, target, &tiling, &knobs[TOKENS]);
-}
-
-NV4_DEFINE_PIPELINE_FAMILY(nv4_mma_fp4_family, "mma-fp4", nv4_block_scaled_estimate_us, .unproven = true);
+NV4_DEFINE_PIPELINE_FAMILY(nv4_mma_fp4_family, nv4_block_scaled_estimate_us, .name = "mma-fp4", .takes = takes,
+                           .unproven = true);

@@ -2,7 +2,6 @@
 #include "kernels/blackwell/native.h"
 #include "kernels/families.h"
 
-enum { TOKENS, STAGES, SPLIT };
 enum {
     TILE = 128,
     DEPTH = 2,
@@ -13,11 +12,10 @@ enum {
     BLOCK_SHARED = 227 << 10,
 };
 
-static const nv4_knob knobs[] = {
-    NV4_KNOB("tokens", 32, 64, 128, 256),
-    NV4_KNOB("stages", 3, 4, 5, 6, 7, 8),
-    NV4_KNOB("split", 0, 1),
-};
+#define KNOBS(K)                \
+    K(tokens, 32, 64, 128, 256) \
+    K(stages, 3, 4, 5, 6, 7, 8) \
+    K(split, 0, 1)
 
 static int handover_bytes(const nv4_tiling *tiling)
 {
@@ -72,24 +70,19 @@ static bool comes_in_bulk(const nv4_matrix *matrix)
            nv4_array_alignment(&matrix->scales) == 16;
 }
 
-static nv4_tiling tiling_of(const nvfp4_problem *problem, const int *knob)
+static const char *complete(const nvfp4_problem *problem, nv4_tiling *tiling)
 {
     const nv4_step *first = problem->steps;
-    return (nv4_tiling){
-        .multiplier = &multiplier,
-        .tile = TILE,
-        .tokens = knob[TOKENS],
-        .row_blocks = 2,
-        .k_warps = 1,
-        .depth = DEPTH,
-        .stages = knob[STAGES],
-        .split = knob[SPLIT],
-        .fixed_depth = true,
-        .fixed_width = true,
-        .bulk_scales = comes_in_bulk(&first->weights) && (!problem->topk || comes_in_bulk(&first[1].weights)),
-        .bulk_input_scales = comes_in_bulk(&first->input),
-        .reshape = reshape,
-    };
+    tiling->multiplier = &multiplier;
+    tiling->tile = TILE;
+    tiling->row_blocks = 2;
+    tiling->k_warps = 1;
+    tiling->depth = DEPTH;
+    tiling->fixed_depth = tiling->fixed_width = true;
+    tiling->bulk_scales = comes_in_bulk(&first->weights) && (!problem->topk || comes_in_bulk(&first[1].weights));
+    tiling->bulk_input_scales = comes_in_bulk(&first->input);
+    tiling->reshape = reshape;
+    return tiling->tokens > HELD_TOKENS && tiling->split == NV4_SPLIT_STREAM_K ? "tokens=256 needs split=1" : NULL;
 }
 
 static const char *takes(const nvfp4_problem *problem, const nv4_target *target)
@@ -100,12 +93,5 @@ static const char *takes(const nvfp4_problem *problem, const nv4_target *target)
     return rule ? rule : nv4_takes_boxes(problem);
 }
 
-static const char *check(const nvfp4_problem *problem, const nv4_target *target, const int *knob)
-{
-    nv4_tiling tiling = tiling_of(problem, knob);
-    if (tiling.tokens > HELD_TOKENS && tiling.split == NV4_SPLIT_STREAM_K)
-        return "tokens=256 needs split=1";
-    return nv4_pipeline_check(problem, target, &tiling, &knobs[TOKENS]);
-}
-
-NV4_DEFINE_PIPELINE_FAMILY(nv4_tcgen05_family, "tcgen05", nv4_block_scaled_estimate_us, .unproven = true);
+NV4_DEFINE_PIPELINE_FAMILY(nv4_tcgen05_family, nv4_block_scaled_estimate_us, .name = "tcgen05", .takes = takes,
+                           .unproven = true);

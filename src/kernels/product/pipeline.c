@@ -12,13 +12,15 @@ const char *nv4_pipeline_takes(const nvfp4_problem *problem, const nv4_target *t
 }
 
 const char *nv4_pipeline_check(const nvfp4_problem *problem, const nv4_target *target, const nv4_tiling *tiling,
-                               const nv4_knob *token_knob)
+                               const nv4_knob *token_knob, const char *own_rule)
 {
-    const char *rule = nv4_tiling_check(problem, target, tiling);
+    const char *rule = own_rule && own_rule != nv4_needless ? own_rule : nv4_tiling_check(problem, target, tiling);
+    if (rule)
+        return rule;
     int smaller = 0;
     for (int i = 0; token_knob->values[i] < tiling->tokens; i++)
         smaller = token_knob->values[i];
-    return !rule && smaller && nv4_does_as_well(problem, smaller, tiling->tokens) ? nv4_needless : rule;
+    return smaller && nv4_does_as_well(problem, smaller, tiling->tokens) ? nv4_needless : own_rule;
 }
 
 /* Rows of what the tensor cores multiply, each padded to whole stages. */
