@@ -1,6 +1,7 @@
 #include "cache/files.h"
 
 #include <limits.h>
+#include <search.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -60,8 +61,8 @@ void nv4_cache_close(nv4_cache *cache)
 {
     if (!cache)
         return;
-    nv4_map_clear(&cache->unwritten_records, free);
-    nv4_map_clear(&cache->shipped_records, free);
+    tdestroy(cache->unwritten_records, free);
+    tdestroy(cache->shipped_records, free);
     pthread_mutex_destroy(&cache->lock);
     free(cache->folder);
     free(cache);

@@ -1,5 +1,6 @@
 #include "cache/hash.h"
 
+#include <search.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -46,71 +47,35 @@ void nv4_hash_format(nv4_hash hash, char text[NV4_HASH_TEXT_CAPACITY])
     *text = '\0';
 }
 
-static nv4_map_item **bucket_of(const nv4_map *map, nv4_hash key)
+static int compare_keys(const void *left, const void *right)
 {
-    size_t bits;
-    memcpy(&bits, key.bytes, sizeof bits);
-    return &map->buckets[bits & (map->bucket_count - 1)];
+    return memcmp(left, right, sizeof(nv4_hash));
 }
 
 void *nv4_map_find(const nv4_map *map, nv4_hash key)
 {
-    nv4_map_item *item = map->buckets ? *bucket_of(map, key) : NULL;
-    while (item && !nv4_hash_equal(item->key, key))
-        item = item->next;
+    void **node = tfind(&key, map, compare_keys);
+    return node ? *node : NULL;
+}
+
+void *nv4_map_add(nv4_map *map, const void *item, size_t size)
+{
+    void *copy = malloc(size);
+    if (copy && tsearch(memcpy(copy, item, size), map, compare_keys))
+        return copy;
+    free(copy);
+    return NULL;
+}
+
+void nv4_map_remove(nv4_map *map, nv4_hash key)
+{
+    tdelete(&key, map, compare_keys);
+}
+
+void *nv4_map_pop(nv4_map *map)
+{
+    nv4_hash *item = *map ? *(nv4_hash **)*map : NULL;
+    if (item)
+        nv4_map_remove(map, *item);
     return item;
-}
-
-static void link_item(nv4_map *map, nv4_map_item *item)
-{
-    nv4_map_item **bucket = bucket_of(map, item->key);
-    item->next = *bucket;
-    *bucket = item;
-    map->item_count++;
-}
-
-static nvfp4_status grow(nv4_map *map)
-{
-    nv4_map grown = {.bucket_count = map->bucket_count ? 2 * map->bucket_count : 64};
-    grown.buckets = (nv4_map_item **)calloc(grown.bucket_count, sizeof(nv4_map_item *));
-    if (!grown.buckets)
-        return nv4_fail(NVFP4_ERROR_OUT_OF_MEMORY, "out of host memory for a map of %zu entries", grown.bucket_count);
-    for (size_t i = 0; i < map->bucket_count; i++)
-        while (map->buckets[i]) {
-            nv4_map_item *item = map->buckets[i];
-            map->buckets[i] = item->next;
-            link_item(&grown, item);
-        }
-    free((void *)map->buckets);
-    *map = grown;
-    return NVFP4_OK;
-}
-
-nvfp4_status nv4_map_add(nv4_map *map, nv4_map_item *item)
-{
-    if (map->item_count == map->bucket_count)
-        NV4_TRY(grow(map));
-    link_item(map, item);
-    return NVFP4_OK;
-}
-
-void nv4_map_remove(nv4_map *map, nv4_map_item *item)
-{
-    nv4_map_item **link = bucket_of(map, item->key);
-    while (*link != item)
-        link = &(*link)->next;
-    *link = item->next;
-    map->item_count--;
-}
-
-void nv4_map_clear(nv4_map *map, void (*free_item)(void *item))
-{
-    for (size_t i = 0; i < map->bucket_count; i++)
-        while (map->buckets[i]) {
-            nv4_map_item *item = map->buckets[i];
-            map->buckets[i] = item->next;
-            free_item(item);
-        }
-    free((void *)map->buckets);
-    *map = (nv4_map){0};
 }

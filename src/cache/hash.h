@@ -19,22 +19,14 @@ nv4_hash nv4_hash_lines(const char *const *lines, int count);
 bool nv4_hash_equal(nv4_hash a, nv4_hash b);
 void nv4_hash_format(nv4_hash hash, char text[NV4_HASH_TEXT_CAPACITY]);
 
-/* The first member of whatever a map holds. */
-typedef struct nv4_map_item {
-    nv4_hash key;
-    struct nv4_map_item *next;
-} nv4_map_item;
-
-/* Start from {0}. The caller locks. */
-typedef struct nv4_map {
-    nv4_map_item **buckets;
-    size_t bucket_count, item_count;
-} nv4_map;
+/* A tree of <search.h>, whose items each start with their nv4_hash. Start from NULL. The caller locks. */
+typedef void *nv4_map;
 
 void *nv4_map_find(const nv4_map *map, nv4_hash key);
-/* The key must be new. */
-nvfp4_status nv4_map_add(nv4_map *map, nv4_map_item *item);
-void nv4_map_remove(nv4_map *map, nv4_map_item *item);
-void nv4_map_clear(nv4_map *map, void (*free_item)(void *item));
+/* Adds a copy, to free() once it is taken out, and returns it. The key must be new. NULL if memory ran out. */
+void *nv4_map_add(nv4_map *map, const void *item, size_t size);
+void nv4_map_remove(nv4_map *map, nv4_hash key);
+/* Takes out any one item. NULL if there is none. */
+void *nv4_map_pop(nv4_map *map);
 
 #endif

@@ -4,11 +4,12 @@
 #include "cache/record_text.h"
 
 #include <limits.h>
+#include <search.h>
 #include <stdlib.h>
 #include <string.h>
 
 typedef struct held_record {
-    nv4_map_item item;
+    nv4_hash key;
     nv4_record record;
 } held_record;
 
@@ -22,23 +23,15 @@ static bool recall(const nv4_map *map, nv4_hash key, nv4_record *record)
 
 static nvfp4_status hold_if_new(nv4_map *map, nv4_hash key, const nv4_record *record)
 {
-    if (nv4_map_find(map, key))
+    if (nv4_map_find(map, key) || nv4_map_add(map, &(held_record){key, *record}, sizeof(held_record)))
         return NVFP4_OK;
-    held_record *held = malloc(sizeof *held);
-    if (!held)
-        return nv4_fail(NVFP4_ERROR_OUT_OF_MEMORY, "out of host memory for a record");
-    *held = (held_record){.item.key = key, .record = *record};
-    nvfp4_status status = nv4_map_add(map, &held->item);
-    if (status != NVFP4_OK)
-        free(held);
-    return status;
+    return nv4_fail(NVFP4_ERROR_OUT_OF_MEMORY, "out of host memory for a record");
 }
 
 static void forget(nv4_map *map, nv4_hash key)
 {
     held_record *held = nv4_map_find(map, key);
-    if (held)
-        nv4_map_remove(map, &held->item);
+    nv4_map_remove(map, key);
     free(held);
 }
 
@@ -106,7 +99,8 @@ static bool index_shipped(nv4_cache *cache)
         if (status != NVFP4_OK)
             nv4_log_message(&cache->log, NVFP4_LOG_WARNING, "shipped records %s: %s", file->path, nvfp4_last_error());
         if (status == NVFP4_ERROR_OUT_OF_MEMORY) {
-            nv4_map_clear(&cache->shipped_records, free);
+            tdestroy(cache->shipped_records, free);
+            cache->shipped_records = NULL;
             return false;
         }
     }

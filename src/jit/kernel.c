@@ -101,7 +101,7 @@ typedef struct order {
 static nvfp4_status load_from_disk(nv4_jit *jit, const order *o, nv4_kernel *kernel)
 {
     nv4_cached_cubin cubin;
-    if (!nv4_cubin_find(jit->cache, kernel->item.key, &cubin))
+    if (!nv4_cubin_find(jit->cache, kernel->key, &cubin))
         return nv4_fail(NVFP4_ERROR_CACHE_MISS, "kernel %s for %s is not in the cache", o->spec->name, o->target->name);
     nvfp4_status status = NVFP4_ERROR_CACHE_MISS;
     bool rejected = false;
@@ -130,7 +130,7 @@ static nvfp4_status compile_and_load(nv4_jit *jit, const order *o, nv4_kernel *k
     nv4_log_message(&jit->log, level, "compiled %s for %s with %s: %d registers, %d bytes spilled%s%s", o->spec->name,
                     o->target->name, nv4_compiler_name(cubin.compiler), report.registers, report.spill_bytes,
                     report.performance_loss[0] ? "; " : "", report.performance_loss);
-    kernel->unstored = (nv4_cached_cubin){.key = kernel->item.key,
+    kernel->unstored = (nv4_cached_cubin){.key = kernel->key,
                                           .bytes = cubin.bytes,
                                           .size = cubin.size,
                                           .compiler = cubin.compiler,
@@ -149,46 +149,40 @@ static nvfp4_status make(nv4_jit *jit, const order *o, nv4_kernel *kernel)
 
 /* ---- The table --------------------------------------------------------------------------------- */
 
-/* With the lock held. Gives a kernel that is ready, or a pending one that the caller must make. */
-static nvfp4_status find_or_claim(nv4_jit *jit, nv4_hash key, nv4_kernel **kernel)
+/* With the lock held. Gives a kernel that is ready, or a pending one that the caller must make. NULL if memory ran
+ * out. */
+static nv4_kernel *find_or_claim(nv4_jit *jit, nv4_hash key)
 {
-    while ((*kernel = nv4_map_find(&jit->kernels, key)) && (*kernel)->pending)
+    nv4_kernel *kernel;
+    while ((kernel = nv4_map_find(&jit->kernels, key)) && kernel->pending)
         pthread_cond_wait(&jit->kernel_settled, &jit->lock);
-    if (*kernel) {
-        (*kernel)->users++;
-        return NVFP4_OK;
-    }
-    nv4_kernel *made = malloc(sizeof *made);
-    if (!made)
-        return nv4_fail(NVFP4_ERROR_OUT_OF_MEMORY, "out of host memory for a kernel");
-    *made = (nv4_kernel){.item.key = key, .pending = true, .users = 1};
-    nvfp4_status status = nv4_map_add(&jit->kernels, &made->item);
-    if (status == NVFP4_OK)
-        *kernel = made;
-    else
-        free(made);
-    return status;
+    if (!kernel)
+        return nv4_map_add(&jit->kernels, &(nv4_kernel){key, .pending = true, .users = 1}, sizeof *kernel);
+    kernel->users++;
+    return kernel;
 }
 
 static nvfp4_status acquire(nv4_jit *jit, nv4_hash key, const order *o, nv4_kernel **result)
 {
-    nv4_kernel *kernel = NULL;
     pthread_mutex_lock(&jit->lock);
-    nvfp4_status status = find_or_claim(jit, key, &kernel);
+    nv4_kernel *kernel = find_or_claim(jit, key);
     bool claimed = kernel && kernel->pending;
     pthread_mutex_unlock(&jit->lock);
+    if (!kernel)
+        return nv4_fail(NVFP4_ERROR_OUT_OF_MEMORY, "out of host memory for a kernel");
 
+    nvfp4_status status = NVFP4_OK;
     if (claimed) {
         status = make(jit, o, kernel);
         pthread_mutex_lock(&jit->lock);
         kernel->pending = false;
         if (status != NVFP4_OK)
-            nv4_map_remove(&jit->kernels, &kernel->item);
+            nv4_map_remove(&jit->kernels, kernel->key);
         pthread_cond_broadcast(&jit->kernel_settled);
         pthread_mutex_unlock(&jit->lock);
         if (status != NVFP4_OK)
             unload(jit, kernel);
-    } else if (kernel) {
+    } else {
         atomic_fetch_add(&jit->memory_hits, 1);
     }
     if (status == NVFP4_OK)
@@ -253,7 +247,7 @@ void nv4_kernel_keep(nv4_jit *jit, const nv4_kernel_use *use)
         nv4_cubin_store(jit->cache, &cubin);
     free(cubin.bytes);
     if (use->lacks_shortcut)
-        nv4_shortcut_store(jit->cache, (nv4_shortcut){use->inputs, kernel->item.key});
+        nv4_shortcut_store(jit->cache, (nv4_shortcut){use->inputs, kernel->key});
 }
 
 void nv4_kernel_release(nv4_jit *jit, nv4_kernel *kernel)
@@ -261,7 +255,7 @@ void nv4_kernel_release(nv4_jit *jit, nv4_kernel *kernel)
     pthread_mutex_lock(&jit->lock);
     bool is_last = --kernel->users == 0 && !kernel->kept;
     if (is_last)
-        nv4_map_remove(&jit->kernels, &kernel->item);
+        nv4_map_remove(&jit->kernels, kernel->key);
     pthread_mutex_unlock(&jit->lock);
     if (is_last)
         unload(jit, kernel);
@@ -269,12 +263,7 @@ void nv4_kernel_release(nv4_jit *jit, nv4_kernel *kernel)
 
 void nv4_kernels_unload_all(nv4_jit *jit)
 {
-    for (size_t i = 0; i < jit->kernels.bucket_count; i++)
-        while (jit->kernels.buckets[i]) {
-            nv4_map_item *item = jit->kernels.buckets[i];
-            nv4_map_remove(&jit->kernels, item);
-            unload(jit, (nv4_kernel *)item);
-        }
-    nv4_map_clear(&jit->kernels, free);
+    for (nv4_kernel *kernel; (kernel = nv4_map_pop(&jit->kernels));)
+        unload(jit, kernel);
     unload_module(jit, jit->census.module);
 }

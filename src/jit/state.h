@@ -32,7 +32,7 @@ struct nv4_jit {
 };
 
 typedef struct nv4_kernel {
-    nv4_map_item item;
+    nv4_hash key;
     bool pending; /* one thread is making it, and the others wait */
     bool kept;
     bool is_cramped; /* as far as this process knows, it spills or serialises wgmma */

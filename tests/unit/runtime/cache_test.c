@@ -102,7 +102,6 @@ Test(cache, memory_holds_many_records)
             else if (strcmp(stored_variant(cache, &key), problem) != 0)
                 cr_assert_fail("lost %s", problem);
         }
-    cr_expect_geq(cache->unwritten_records.bucket_count, 10000);
     nv4_cache_close(cache);
 }
 
