@@ -6,7 +6,6 @@
 #include "tune/tune.h"
 
 #include <inttypes.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -32,8 +31,6 @@ typedef struct draft {
     source source;
     nv4_choice choice;
     nv4_recipe recipe;
-    nvfp4_status status; /* of choosing, on whichever thread */
-    char error[2048];
 } draft;
 
 typedef struct planner {
@@ -207,20 +204,11 @@ static nvfp4_status choose_compilable(const planner *p, draft *d)
 static nvfp4_status compile_missing(const planner *p)
 {
     nv4_program_request requests[NV4_MAX_BUCKETS];
-    nv4_bucket *owners[NV4_MAX_BUCKETS];
     int count = 0;
-    for (int i = p->plan->bucket_count - 1; i >= 0; i--) { /* the widest kernels take longest, so they start first */
-        if (p->drafts[i].bucket->program)
-            continue;
-        owners[count] = p->drafts[i].bucket;
-        requests[count++] = (nv4_program_request){.recipe = &p->drafts[i].recipe};
-    }
-    if (count == 0)
-        return NVFP4_OK;
-    nvfp4_status status = nv4_program_create_many(p->jit, requests, count, NV4_LOAD_COMPILE, NULL, NULL);
-    for (int i = 0; i < count; i++)
-        owners[i]->program = requests[i].program;
-    return status;
+    for (int i = p->plan->bucket_count - 1; i >= 0; i--) /* the widest kernels take longest, so they start first */
+        if (!p->drafts[i].bucket->program)
+            requests[count++] = (nv4_program_request){&p->drafts[i].recipe, &p->drafts[i].bucket->program};
+    return count > 0 ? nv4_program_create_many(p->jit, requests, count, NV4_LOAD_COMPILE) : NVFP4_OK;
 }
 
 /* Variants that agree in their first knobs, the sizes of a tile, mostly spill alike. */
@@ -352,28 +340,15 @@ static nvfp4_status measure(const planner *p, double budget_seconds)
 
 /* ---- The whole plan --------------------------------------------------------------------------- */
 
-static void choose_one(void *user, int index)
+static nvfp4_status choose_one(void *user, int index)
 {
     const planner *p = user;
     draft *d = &p->drafts[index];
-    d->status = d->source == MEASURED ? NVFP4_OK : choose_compilable(p, d);
-    if (d->status != NVFP4_OK)
-        snprintf(d->error, sizeof d->error, "%s", nvfp4_last_error());
-}
-
-/* The cost model takes some 10 ms for each bucket. */
-static nvfp4_status choose_all(const planner *p)
-{
-    nv4_parallel_for(p->plan->bucket_count, choose_one, (void *)p);
-    for (const draft *d = p->drafts; d < p->drafts + p->plan->bucket_count; d++) {
-        if (d->status == NVFP4_OK)
-            continue;
-        if (p->plan->bucket_count == 1)
-            return nv4_fail(d->status, "%s", d->error);
-        return nv4_fail(d->status, "for calls with %s up to %" PRId64 ": %s", nv4_fields[d->problem.tokens_name].text,
-                        d->bucket->max_tokens, d->error);
-    }
-    return NVFP4_OK;
+    nvfp4_status status = d->source == MEASURED ? NVFP4_OK : choose_compilable(p, d);
+    if (status == NVFP4_OK || p->plan->bucket_count == 1)
+        return status;
+    return nv4_fail(status, "for calls with %s up to %" PRId64 ": %s", nv4_fields[d->problem.tokens_name].text,
+                    d->bucket->max_tokens, nvfp4_last_error());
 }
 
 static nvfp4_status load_programs(const planner *p, const nvfp4_plan_options *options)
@@ -384,7 +359,8 @@ static nvfp4_status load_programs(const planner *p, const nvfp4_plan_options *op
     }
     if (options->effort == NVFP4_EFFORT_MEASURE)
         NV4_TRY(measure(p, options->budget_seconds));
-    NV4_TRY(choose_all(p));
+    /* The cost model takes some 10 ms for each bucket. */
+    NV4_TRY(nv4_parallel_for(p->plan->bucket_count, choose_one, (void *)p));
     nvfp4_status status = compile_missing(p);
     if (status == NVFP4_ERROR_NO_COMPILER)
         return settle_without_compiler(p);

@@ -1,8 +1,20 @@
-/* A loop whose passes run on every core that the process may use. */
+/* Work on every core that the process may use. */
 #ifndef NV4_JIT_PARALLEL_H
 #define NV4_JIT_PARALLEL_H
 
-/* Passes start in order. The calling thread takes part, so it works even if no thread can start. */
-void nv4_parallel_for(int count, void (*pass)(void *user, int index), void *user);
+#include "base/error.h"
+
+#include <pthread.h>
+#include <stdbool.h>
+
+enum { NV4_MAX_THREADS = 32 };
+
+int nv4_usable_cores(void);
+/* It starts with signals blocked, so that the host's signals go to the host's threads. */
+bool nv4_start_thread(pthread_t *thread, void *(*work)(void *user), void *user);
+
+/* Passes start in order, and all run. The calling thread takes part, so it works even if no thread can start. Returns
+ * the failure of the lowest index, with its message. */
+nvfp4_status nv4_parallel_for(int count, nvfp4_status (*pass)(void *user, int index), void *user);
 
 #endif

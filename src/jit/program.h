@@ -18,17 +18,11 @@ nvfp4_status nv4_program_create(nv4_jit *jit, const nv4_recipe *recipe, nv4_load
 
 typedef struct nv4_program_request {
     const nv4_recipe *recipe;
-    /* Results. */
-    nv4_program *program; /* NULL unless status is NVFP4_OK */
-    nvfp4_status status;
-    char error[512];
+    nv4_program **program; /* set to NULL if it fails */
 } nv4_program_request;
 
-/* Compiles on every core. Each request succeeds or fails by itself; the first failure is returned,
- * with its message. `stop` may be NULL; any thread may call it before a kernel, and once it says
- * true the requests that are left get NVFP4_ERROR_INTERRUPTED. */
-nvfp4_status nv4_program_create_many(nv4_jit *jit, nv4_program_request *requests, int count, nv4_load_mode mode,
-                                     bool (*stop)(void *user), void *user);
+/* Compiles on every core. Each request succeeds or fails by itself; the first failure is returned, with its message. */
+nvfp4_status nv4_program_create_many(nv4_jit *jit, const nv4_program_request *requests, int count, nv4_load_mode mode);
 
 /* Makes a trial's kernels permanent, in memory and on disk, without compiling again. */
 void nv4_program_keep(nv4_program *program);
@@ -41,7 +35,6 @@ const nv4_recipe *nv4_program_recipe(const nv4_program *program);
 int nv4_program_attribute(const nv4_program *program, CUfunction_attribute attribute);
 /* Whether a kernel spills or serialises wgmma. Of one from the cache, only a device can tell, and only the first. */
 bool nv4_program_is_cramped(const nv4_program *program);
-CUfunction nv4_program_function(const nv4_program *program, int kernel);
 
 /* Neither allocates nor locks. If the jit's CUDA context is current, the only driver calls are
  * launches and tensor-map encoding. Otherwise it is made current for each of those, except that

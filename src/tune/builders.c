@@ -1,10 +1,8 @@
 #include "tune/builders.h"
 
+#include "jit/parallel.h"
 #include "tune/rig.h"
 
-#include <pthread.h>
-#include <sched.h>
-#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/resource.h>
@@ -12,7 +10,7 @@
 #include <time.h>
 #include <unistd.h>
 
-enum { MAX_THREADS = 32, NICENESS = 5, TAKE_NANOSECONDS = 20000000, SECOND_NANOSECONDS = 1000000000 };
+enum { NICENESS = 5, TAKE_NANOSECONDS = 20000000, SECOND_NANOSECONDS = 1000000000 };
 
 struct nv4_builders {
     nv4_jit *jit;
@@ -21,7 +19,7 @@ struct nv4_builders {
     nv4_build *waiting, *done;
     bool closing;
     int width, thread_count;
-    pthread_t threads[MAX_THREADS];
+    pthread_t threads[NV4_MAX_THREADS];
 };
 
 static void push(nv4_build **queue, nv4_build *build)
@@ -53,10 +51,8 @@ void nv4_build_run(nv4_jit *jit, nv4_build *build)
     double start = nv4_seconds();
     build->status = nv4_program_create(jit, &build->recipe, NV4_LOAD_TRIAL, &build->program);
     build->seconds = nv4_seconds() - start;
-    if (build->status != NVFP4_OK) {
-        build->program = NULL;
+    if (build->status != NVFP4_OK)
         snprintf(build->error, sizeof build->error, "%s", nvfp4_last_error());
-    }
 }
 
 static void *work(void *user)
@@ -88,9 +84,7 @@ nvfp4_status nv4_builders_create(nv4_jit *jit, nv4_builders **created)
     nv4_builders *builders = calloc(1, sizeof *builders);
     if (!builders)
         return nv4_fail(NVFP4_ERROR_OUT_OF_MEMORY, "out of host memory for the tuner's threads");
-    cpu_set_t cores;
-    int core_count = sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores) : MAX_THREADS;
-    builders->width = (int)nv4_min(nv4_max(core_count - 1, 1), MAX_THREADS);
+    builders->width = (int)nv4_min(nv4_max(nv4_usable_cores() - 1, 1), NV4_MAX_THREADS);
     builders->jit = jit;
     pthread_condattr_t monotonic;
     pthread_condattr_init(&monotonic);
@@ -126,21 +120,10 @@ int nv4_builders_width(const nv4_builders *builders)
     return builders->width;
 }
 
-/* The host's signals must not land on our threads. */
-static void add_thread(nv4_builders *builders)
-{
-    sigset_t all, before;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
-    if (pthread_create(&builders->threads[builders->thread_count], NULL, work, builders) == 0)
-        builders->thread_count++;
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
-}
-
 void nv4_builders_submit(nv4_builders *builders, nv4_build *build)
 {
     if (builders->thread_count < builders->width)
-        add_thread(builders);
+        builders->thread_count += nv4_start_thread(&builders->threads[builders->thread_count], work, builders);
     bool alone = builders->thread_count == 0;
     if (alone)
         nv4_build_run(builders->jit, build);

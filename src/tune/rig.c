@@ -54,11 +54,9 @@ static nvfp4_status load_kernels(nv4_rig *rig)
         recipes[i].target = *nv4_jit_target(rig->jit);
         recipes[i].kernel_count = 1;
         nv4_rig_describe(i, &recipes[i].kernels[0]);
-        requests[i].recipe = &recipes[i];
+        requests[i] = (nv4_program_request){&recipes[i], &rig->programs[i]};
     }
-    nvfp4_status status = nv4_program_create_many(rig->jit, requests, NV4_RIG_KERNELS, NV4_LOAD_COMPILE, NULL, NULL);
-    for (int i = 0; i < NV4_RIG_KERNELS; i++)
-        rig->programs[i] = requests[i].program;
+    nvfp4_status status = nv4_program_create_many(rig->jit, requests, NV4_RIG_KERNELS, NV4_LOAD_COMPILE);
     free(recipes);
     return status;
 }

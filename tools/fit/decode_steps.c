@@ -18,18 +18,18 @@ typedef struct step_survey {
     nv4_workload *workload;
 } step_survey;
 
-static void plan_pick(void *user, int index)
+static nvfp4_status plan_pick(void *user, int index)
 {
     step_survey *s = user;
     int link = index % LAYER_PRODUCTS, pick = index / LAYER_PRODUCTS;
     if (pick >= s->products[link].count)
-        return;
+        return NVFP4_OK;
     char pin[NV4_VARIANT_TEXT_CAPACITY];
     nv4_variant_format(&s->products[link].candidates[pick].variant, pin);
     nvfp4_plan_options options;
     nvfp4_plan_options_init(&options);
     options.variant = pin;
-    nvfp4_plan_create(s->context, &s->products[link].problem, &options, &s->plans[link][pick]);
+    return nvfp4_plan_create(s->context, &s->products[link].problem, &options, &s->plans[link][pick]);
 }
 
 /* Times the chain with each of one link's plans, and keeps the fastest. */
@@ -73,14 +73,12 @@ static nvfp4_status time_step(step_survey *s, const nvfp4_problem *problems, dra
         s->products[link].problem = problems[link];
         NV4_TRY(pick_variants(state, &target, &s->products[link]));
     }
-    nv4_parallel_for(LAYER_PRODUCTS * MOST_PICKS, plan_pick, s);
+    if (nv4_parallel_for(LAYER_PRODUCTS * MOST_PICKS, plan_pick, s) != NVFP4_OK)
+        return nv4_fail(NVFP4_ERROR_INTERNAL, "a legal variant could not be planned: %s", nvfp4_last_error());
     for (int link = 0; link < LAYER_PRODUCTS; link++) {
-        for (int i = 0; i < s->products[link].count; i++) {
-            if (!s->plans[link][i])
-                return nv4_fail(NVFP4_ERROR_INTERNAL, "a legal variant could not be planned");
+        for (int i = 0; i < s->products[link].count; i++)
             NV4_TRY(nv4_rig_reserve(rig, &rig->workspace,
                                     nvfp4_plan_workspace_size(s->plans[link][i]) + NV4_COUNTER_BYTES));
-        }
         nv4_links_add(&s->chain, s->plans[link][0]);
     }
     s->chain.layers = nv4_max(CHAIN_BYTES / (int64_t)s->chain.layer_bytes, FEWEST_LAYERS);

@@ -221,12 +221,13 @@ static void on_signal(int number, siginfo_t *info, void *context)
     (void)context;
 }
 
-static void compile_with_either(void *failures, int index)
+static nvfp4_status compile_with_either(void *user, int index)
 {
+    (void)user;
     nv4_cubin cubin;
-    if (nv4_compile(compilers, both[index % 4 != 0], &plain, &cubin, NULL) != NVFP4_OK)
-        atomic_fetch_add((atomic_int *)failures, 1);
+    nvfp4_status status = nv4_compile(compilers, both[index % 4 != 0], &plain, &cubin, NULL);
     free(cubin.bytes);
+    return status;
 }
 
 Test(compile, signal_handlers_survive_compiles_in_parallel)
@@ -240,9 +241,7 @@ Test(compile, signal_handlers_survive_compiles_in_parallel)
     for (int number = 1; number < NV4_COUNT(before); number++)
         sigaction(number, NULL, &before[number]);
 
-    atomic_int failures = 0;
-    nv4_parallel_for(16, compile_with_either, &failures);
-    cr_expect_eq(failures, 0);
+    cr_expect_eq(nv4_parallel_for(16, compile_with_either, NULL), NVFP4_OK, "%s", nvfp4_last_error());
     for (int number = 1; number < NV4_COUNT(before); number++) {
         struct sigaction after;
         sigaction(number, NULL, &after);

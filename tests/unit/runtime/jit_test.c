@@ -1,4 +1,5 @@
 /* Where kernels and choices come from, on the simulated GPU. */
+#include "jit/parallel.h"
 #include "toy.h"
 
 #include "base/arith.h"
@@ -9,7 +10,6 @@
 #include "sim/sim.h"
 
 #include <dirent.h>
-#include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -229,64 +229,69 @@ Test(jit, blackwell_maps_over_small_tensors_lose_bit_85)
 
 Test(jit, only_the_trial_that_is_kept_remains)
 {
-    nv4_program_request requests[] = {{.recipe = toy_recipe(jit, 1)},
-                                      {.recipe = toy_recipe(jit, 2)},
-                                      {.recipe = toy_recipe(jit, 2)},
-                                      {.recipe = toy_recipe(jit, 3)}};
-    assert_ok(nv4_program_create_many(jit, requests, NV4_COUNT(requests), NV4_LOAD_TRIAL, NULL, NULL));
+    nv4_program *programs[4];
+    const nv4_program_request requests[] = {{toy_recipe(jit, 1), &programs[0]},
+                                            {toy_recipe(jit, 2), &programs[1]},
+                                            {toy_recipe(jit, 2), &programs[2]},
+                                            {toy_recipe(jit, 3), &programs[3]}};
+    assert_ok(nv4_program_create_many(jit, requests, NV4_COUNT(requests), NV4_LOAD_TRIAL));
     cr_expect_eq(sim->usage().modules, 3);
     cr_expect_eq(count_files(root), 0);
-    nv4_program_keep(requests[1].program);
+    nv4_program_keep(programs[1]);
     for (int i = 0; i < NV4_COUNT(requests); i++)
-        nv4_program_destroy(requests[i].program);
+        nv4_program_destroy(programs[i]);
     cr_expect_eq(sim->usage().modules, 1);
     cr_expect_eq(cubins_on_disk(), 1);
     assert_ok(load(toy_recipe(jit, 2), NV4_LOAD_COMPILE));
     expect_counts(2, 0, 3);
 }
 
-static bool always(void *user)
+Test(jit, requests_fail_one_by_one_and_the_first_failure_is_told)
 {
-    (void)user;
-    return true;
-}
-
-Test(jit, requests_fail_one_by_one_or_stop_together)
-{
-    nv4_recipe *broken = toy_recipe(jit, 2);
+    nv4_recipe *broken = toy_recipe(jit, 2), *later = toy_recipe(jit, 3);
     broken->kernels[broken->kernel_count] = broken->kernels[0];
     broken->kernels[broken->kernel_count++].template_path = "absent.ptx";
-    nv4_program_request requests[] = {{.recipe = toy_recipe(jit, 1)}, {.recipe = broken}};
-    cr_expect_eq(nv4_program_create_many(jit, requests, 2, NV4_LOAD_TRIAL, always, NULL), NVFP4_ERROR_INTERRUPTED);
-    expect_counts(0, 0, 0);
-
-    cr_expect_neq(nv4_program_create_many(jit, requests, 2, NV4_LOAD_TRIAL, NULL, NULL), NVFP4_OK);
+    later->kernels[0].template_path = "missing.ptx";
+    nv4_program *programs[3];
+    const nv4_program_request requests[] = {
+        {broken, &programs[0]}, {later, &programs[1]}, {toy_recipe(jit, 1), &programs[2]}};
+    cr_expect_neq(nv4_program_create_many(jit, requests, NV4_COUNT(requests), NV4_LOAD_TRIAL), NVFP4_OK);
     expect_contains(nvfp4_last_error(), "absent.ptx");
-    expect_contains(requests[1].error, "absent.ptx");
-    cr_expect(requests[0].status == NVFP4_OK && requests[0].program && !requests[1].program);
+    cr_expect(!programs[0] && !programs[1] && programs[2]);
     cr_expect_eq(sim->usage().modules, 1);
-    nv4_program_destroy(requests[0].program);
+    nv4_program_destroy(programs[2]);
 }
 
-/* Returns only once two threads are in it. */
-static bool meet(void *arrivals)
+/* Logging a compile returns only once two threads are at it. */
+static void meet(void *arrivals, nvfp4_log_level level, const char *message)
 {
+    (void)level;
+    if (strncmp(message, "compiled ", strlen("compiled ")) != 0)
+        return;
     atomic_fetch_add((atomic_int *)arrivals, 1);
     while (atomic_load((atomic_int *)arrivals) < 2)
         usleep(1000);
-    return false;
 }
 
 Test(jit, requests_are_served_by_several_threads)
 {
-    cpu_set_t cores;
-    if (sched_getaffinity(0, sizeof cores, &cores) == 0 && CPU_COUNT(&cores) < 2)
+    if (nv4_usable_cores() < 2)
         cr_skip_test("needs two cores");
     atomic_int arrivals = 0;
-    nv4_program_request requests[] = {{.recipe = toy_recipe(jit, 1)}, {.recipe = toy_recipe(jit, 2)}};
-    assert_ok(nv4_program_create_many(jit, requests, 2, NV4_LOAD_COMPILE, meet, &arrivals));
-    nv4_program_destroy(requests[0].program);
-    nv4_program_destroy(requests[1].program);
+    nvfp4_context_options options;
+    nvfp4_context_options_init(&options);
+    options.cache_dir = "";
+    options.log = meet;
+    options.log_user = &arrivals;
+    nv4_jit *own;
+    assert_ok(nv4_jit_create(&options, &own));
+    nv4_program *programs[2];
+    const nv4_program_request requests[] = {{toy_recipe(own, 1), &programs[0]}, {toy_recipe(own, 2), &programs[1]}};
+    assert_ok(nv4_program_create_many(own, requests, NV4_COUNT(requests), NV4_LOAD_COMPILE));
+    cr_expect_eq(arrivals, 2);
+    nv4_program_destroy(programs[0]);
+    nv4_program_destroy(programs[1]);
+    nv4_jit_destroy(own);
 }
 
 static void *load_all_values(void *failures)
