@@ -69,7 +69,7 @@ static nvfp4_status ask(nv4_jit *jit, source from, const nvfp4_problem *problem,
     nv4_choice_source kind = from == STORED    ? NV4_CHOICE_STORED
                              : from == SHIPPED ? NV4_CHOICE_SHIPPED
                                                : NV4_CHOICE_UNTIMED;
-    NV4_TRY(nv4_choice_find(jit, kind, problem, target, choice));
+    NV4_TRY(nv4_choice_find(jit, kind, 0, problem, target, choice));
     bool checked_on_this_model = from != UNTIMED && nv4_jit_device(jit);
     return choice->variant.family->unproven && !checked_on_this_model ? NVFP4_ERROR_CACHE_MISS : NVFP4_OK;
 }
@@ -274,7 +274,7 @@ static nvfp4_status compile_shipped_winners(const planner *p, draft *d)
     enum { MAX_MODELS_OF_AN_ARCH = 32 };
     for (int i = 0; i < MAX_MODELS_OF_AN_ARCH; i++) {
         nv4_choice choice;
-        nvfp4_status status = nv4_choice_find_shipped(p->jit, i, &d->problem, &p->target, &choice);
+        nvfp4_status status = nv4_choice_find(p->jit, NV4_CHOICE_SHIPPED, i, &d->problem, &p->target, &choice);
         if (status == NVFP4_ERROR_CACHE_MISS)
             continue;
         NV4_TRY(status);

@@ -2,6 +2,7 @@
 
 #include <stdarg.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 /* Room for a command line that holds the longest grouped problem. */
@@ -22,4 +23,11 @@ void nv4_set_error(const char *format, ...)
 const char *nvfp4_last_error(void)
 {
     return message;
+}
+
+void nv4_free_pointer(void *variable)
+{
+    void *pointer;
+    memcpy(&pointer, variable, sizeof pointer);
+    free(pointer);
 }

@@ -29,5 +29,8 @@ void nv4_set_error(const char *format, ...) NV4_PRINTF(1);
 
 /* Calls release(&variable) when the variable leaves its scope, so that NV4_TRY may follow it. */
 #define NV4_CLEANUP(release) __attribute__((cleanup(release)))
+/* The same, with free(), for a pointer of any type. */
+#define NV4_FREED NV4_CLEANUP(nv4_free_pointer)
+void nv4_free_pointer(void *variable);
 
 #endif

@@ -180,7 +180,7 @@ static nvfp4_status compile_with(nv4_compilers *compilers, nvfp4_compiler compil
     const nv4_compiler_library *library = open_library(compilers, compiler);
     if (!library)
         return fail_without(compilers, compiler, source);
-    nv4_text log = {0};
+    nv4_text log NV4_CLEANUP(nv4_text_free) = {0};
     nvfp4_status status = run_backend(backend_of(compiler), library, source, cubin, &log);
     if (status == NVFP4_OK) {
         cubin->compiler = compiler;
@@ -191,7 +191,6 @@ static nvfp4_status compile_with(nv4_compilers *compilers, nvfp4_compiler compil
         free(cubin->bytes);
         *cubin = (nv4_cubin){0};
     }
-    nv4_text_free(&log);
     return status;
 }
 

@@ -62,16 +62,20 @@ void nv4_device_close(nv4_device *device)
 nvfp4_status nv4_device_enter(const nv4_device *device, nv4_device_scope *scope)
 {
     const nv4_driver *driver = device->driver;
-    *scope = (nv4_device_scope){.device = device, .capture_mode = CU_STREAM_CAPTURE_MODE_RELAXED};
+    *scope = (nv4_device_scope){.capture_mode = CU_STREAM_CAPTURE_MODE_RELAXED};
     NV4_TRY(NV4_CU(driver, cuThreadExchangeStreamCaptureMode, &scope->capture_mode));
     nvfp4_status status = NV4_CU(driver, cuCtxPushCurrent, device->context);
-    if (status != NVFP4_OK)
+    if (status == NVFP4_OK)
+        scope->device = device;
+    else
         driver->cuThreadExchangeStreamCaptureMode(&scope->capture_mode);
     return status;
 }
 
 void nv4_device_leave(nv4_device_scope *scope)
 {
+    if (!scope->device)
+        return;
     const nv4_driver *driver = scope->device->driver;
     CUcontext popped = NULL;
     driver->cuCtxPopCurrent(&popped);

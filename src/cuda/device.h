@@ -28,7 +28,7 @@ typedef struct nv4_device_scope {
 } nv4_device_scope;
 
 /* Makes the context current, and lets this thread load and allocate without breaking a graph
- * capture that is under way. Scopes nest. Leave only one that was entered; the error is kept. */
+ * capture that is under way. Scopes nest. Leaving keeps the error, and does nothing if entering failed. */
 nvfp4_status nv4_device_enter(const nv4_device *device, nv4_device_scope *scope);
 void nv4_device_leave(nv4_device_scope *scope);
 

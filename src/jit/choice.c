@@ -14,13 +14,17 @@ _Static_assert((int)NV4_RECORD_VARIANT_CAPACITY >= (int)NV4_VARIANT_TEXT_CAPACIT
 
 typedef struct subject {
     nv4_record_key key;
-    nv4_text problem; /* free it whatever the result */
+    nv4_text problem;
     char features[16];
 } subject;
 
+static void release(subject *s)
+{
+    nv4_text_free(&s->problem);
+}
+
 static nvfp4_status describe(const char *gpu, const nvfp4_problem *problem, const nv4_target *target, subject *s)
 {
-    *s = (subject){0};
     nv4_problem_format(problem, &s->problem);
     snprintf(s->features, sizeof s->features, "sm_%d%s", target->features, target->specific ? "a" : "");
     s->key = (nv4_record_key){gpu, target->name, s->features, s->problem.data};
@@ -40,13 +44,11 @@ static nvfp4_status miss(void)
 static nvfp4_status code_of(const nv4_jit *jit, const nvfp4_problem *problem, const nv4_target *target,
                             const nv4_variant *variant, char code[NV4_HASH_TEXT_CAPACITY])
 {
-    nv4_recipe *recipe = malloc(sizeof *recipe);
+    nv4_recipe *recipe NV4_FREED = malloc(sizeof *recipe);
     if (!recipe)
         return nv4_fail(NVFP4_ERROR_OUT_OF_MEMORY, "out of host memory for a recipe");
     nv4_recipe_prepare(problem, target, variant, recipe);
-    nvfp4_status status = nv4_recipe_code(jit, recipe, code);
-    free(recipe);
-    return status;
+    return nv4_recipe_code(jit, recipe, code);
 }
 
 static nvfp4_status to_choice(const nv4_jit *jit, const nv4_record *record, const nvfp4_problem *problem,
@@ -96,21 +98,15 @@ static nvfp4_status find_under(nv4_jit *jit, nv4_choice_source source, const cha
                                const nvfp4_problem *filed_under, const nvfp4_problem *problem, const nv4_target *target,
                                nv4_choice *choice)
 {
-    subject s;
-    nvfp4_status status = describe(gpu, filed_under, target, &s);
-    if (status == NVFP4_OK) {
-        nv4_record record;
-        bool found = source == NV4_CHOICE_SHIPPED ? nv4_record_find_shipped(jit->cache, &s.key, index, &record)
-                                                  : nv4_record_find(jit->cache, &s.key, &record);
-        if (!found)
-            status = miss();
-        else if (filed_under == problem)
-            status = use_record(jit, source, &s, &record, problem, target, choice);
-        else
-            status = borrow_record(&record, problem, target, choice);
-    }
-    nv4_text_free(&s.problem);
-    return status;
+    subject s NV4_CLEANUP(release) = {0};
+    NV4_TRY(describe(gpu, filed_under, target, &s));
+    nv4_record record;
+    bool found = source == NV4_CHOICE_SHIPPED ? nv4_record_find_shipped(jit->cache, &s.key, index, &record)
+                                              : nv4_record_find(jit->cache, &s.key, &record);
+    if (!found)
+        return miss();
+    return filed_under == problem ? use_record(jit, source, &s, &record, problem, target, choice)
+                                  : borrow_record(&record, problem, target, choice);
 }
 
 /* Takes off one option that leaves the best variant as it is. False if the problem has none. */
@@ -125,28 +121,17 @@ static bool simplify(nvfp4_problem *problem)
     return had;
 }
 
-static nvfp4_status find(nv4_jit *jit, nv4_choice_source source, const char *gpu, int index,
-                         const nvfp4_problem *problem, const nv4_target *target, nv4_choice *choice)
+nvfp4_status nv4_choice_find(nv4_jit *jit, nv4_choice_source source, int index, const nvfp4_problem *problem,
+                             const nv4_target *target, nv4_choice *choice)
 {
+    const char *gpu = source == NV4_CHOICE_UNTIMED ? NULL : gpu_name(jit);
+    if (source == NV4_CHOICE_STORED && !gpu)
+        return miss();
     nvfp4_problem simpler = *problem;
     nvfp4_status status = find_under(jit, source, gpu, index, problem, problem, target, choice);
     while (status == NVFP4_ERROR_CACHE_MISS && source != NV4_CHOICE_UNTIMED && simplify(&simpler))
         status = find_under(jit, source, gpu, index, &simpler, problem, target, choice);
     return status;
-}
-
-nvfp4_status nv4_choice_find(nv4_jit *jit, nv4_choice_source source, const nvfp4_problem *problem,
-                             const nv4_target *target, nv4_choice *choice)
-{
-    if (source == NV4_CHOICE_STORED && !gpu_name(jit))
-        return miss();
-    return find(jit, source, source == NV4_CHOICE_UNTIMED ? NULL : gpu_name(jit), 0, problem, target, choice);
-}
-
-nvfp4_status nv4_choice_find_shipped(nv4_jit *jit, int index, const nvfp4_problem *problem, const nv4_target *target,
-                                     nv4_choice *choice)
-{
-    return find(jit, NV4_CHOICE_SHIPPED, NULL, index, problem, target, choice);
 }
 
 static nvfp4_status replace(nv4_jit *jit, const subject *s, const nvfp4_problem *problem, const nv4_record *record)
@@ -174,12 +159,9 @@ nvfp4_status nv4_choice_store(nv4_jit *jit, const nvfp4_problem *problem, const 
     nv4_variant_format(&choice->variant, record.variant);
     if (choice->variant.family->unproven)
         NV4_TRY(code_of(jit, problem, &jit->target, &choice->variant, record.code));
-    subject s;
-    nvfp4_status status = describe(gpu, problem, &jit->target, &s);
-    if (status == NVFP4_OK)
-        status = replace(jit, &s, problem, &record);
-    nv4_text_free(&s.problem);
-    return status;
+    subject s NV4_CLEANUP(release) = {0};
+    NV4_TRY(describe(gpu, problem, &jit->target, &s));
+    return replace(jit, &s, problem, &record);
 }
 
 bool nv4_record_is_outdated(const nv4_record_key *key, const nv4_record *record)

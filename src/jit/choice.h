@@ -20,13 +20,10 @@ typedef struct nv4_choice {
  * unproven and its code is not what was checked; such a record is kept, and logged.
  * A problem with no timed record borrows that of the same one without its residual, or else without constant
  * weights too; the choice then has no time.
- * `target` is the jit's, or a copy with lacks_nvrtc or sm_count changed. */
-nvfp4_status nv4_choice_find(nv4_jit *jit, nv4_choice_source source, const nvfp4_problem *problem,
+ * `target` is the jit's, or a copy with lacks_nvrtc or sm_count changed.
+ * With no GPU, `index` counts through the shipped records of the target's GPU models. Otherwise it is 0. */
+nvfp4_status nv4_choice_find(nv4_jit *jit, nv4_choice_source source, int index, const nvfp4_problem *problem,
                              const nv4_target *target, nv4_choice *choice);
-
-/* The same, for the shipped record of each GPU model of the target in turn, from index 0. */
-nvfp4_status nv4_choice_find_shipped(nv4_jit *jit, int index, const nvfp4_problem *problem, const nv4_target *target,
-                                     nv4_choice *choice);
 
 /* Stores it as NV4_CHOICE_STORED if it has a time and the jit a GPU, and as NV4_CHOICE_UNTIMED if not. */
 nvfp4_status nv4_choice_store(nv4_jit *jit, const nvfp4_problem *problem, const nv4_choice *choice);

@@ -1,7 +1,6 @@
 /* How many clusters this very card runs at once. That depends on which of its SMs were fused off. */
 #include "jit/state.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 enum { THREADS = 128, FIRST_ASKED = 3 };
@@ -17,10 +16,9 @@ static nvfp4_status load_empty_kernel(nv4_jit *jit, CUfunction *function)
     const nv4_driver *driver = jit->device.driver;
     nv4_cubin cubin;
     NV4_TRY(nv4_compile(jit->compilers, jit->compiler, &source, &cubin, NULL));
+    void *bytes NV4_FREED = cubin.bytes;
     CUmodule module = NULL;
-    nvfp4_status status = NV4_CU(driver, cuModuleLoadData, &module, cubin.bytes);
-    free(cubin.bytes);
-    NV4_TRY(status);
+    NV4_TRY(NV4_CU(driver, cuModuleLoadData, &module, bytes));
     jit->census.module = module;
     NV4_TRY(NV4_CU(driver, cuModuleGetFunction, function, module, source.name));
     return NV4_CU(driver, cuFuncSetAttribute, *function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
@@ -29,6 +27,8 @@ static nvfp4_status load_empty_kernel(nv4_jit *jit, CUfunction *function)
 
 static nvfp4_status ask_card(nv4_jit *jit, nv4_target *counted)
 {
+    nv4_device_scope scope NV4_CLEANUP(nv4_device_leave) = {0};
+    NV4_TRY(nv4_device_enter(&jit->device, &scope));
     CUfunction function;
     NV4_TRY(load_empty_kernel(jit, &function));
     for (int blocks = 1; blocks <= NV4_MAX_BLOCKS_PER_SM; blocks++) {
@@ -48,12 +48,7 @@ static nvfp4_status ask_card(nv4_jit *jit, nv4_target *counted)
 static void take_census(nv4_jit *jit)
 {
     nv4_target counted = jit->target;
-    nv4_device_scope scope;
-    nvfp4_status status = nv4_device_enter(&jit->device, &scope);
-    if (status == NVFP4_OK) {
-        status = ask_card(jit, &counted);
-        nv4_device_leave(&scope);
-    }
+    nvfp4_status status = ask_card(jit, &counted);
     if (status != NVFP4_OK)
         nv4_log_message(&jit->log, NVFP4_LOG_INFO, "guessing how many clusters run at once: %s", nvfp4_last_error());
     jit->census.target = status == NVFP4_OK ? counted : jit->target;

@@ -40,7 +40,7 @@ static nvfp4_status load(const nv4_jit *jit, const nv4_kernel_spec *spec, const 
     *rejected = false;
     if (!driver)
         return NVFP4_OK;
-    nv4_device_scope scope;
+    nv4_device_scope scope NV4_CLEANUP(nv4_device_leave) = {0};
     NV4_TRY(nv4_device_enter(&jit->device, &scope));
     CUmodule module = NULL;
     CUresult result = driver->cuModuleLoadData(&module, cubin);
@@ -56,9 +56,7 @@ static nvfp4_status load(const nv4_jit *jit, const nv4_kernel_spec *spec, const 
         kernel->module = module;
     else if (has_module)
         driver->cuModuleUnload(module);
-    nv4_device_leave(&scope);
-    if (status != NVFP4_OK)
-        return nv4_fail(status, "cannot load kernel %s on %s: %s", spec->name, jit->device.name, nvfp4_last_error());
+    NV4_TRY_IN(status, "cannot load kernel %s on %s", spec->name, jit->device.name);
     return NVFP4_OK;
 }
 
@@ -193,18 +191,13 @@ static nvfp4_status acquire(nv4_jit *jit, nv4_hash key, const order *o, nv4_kern
 /* `missed` is a key that the disk is known to lack, or NULL. */
 static nvfp4_status render_and_acquire(nv4_jit *jit, order o, const nv4_hash *missed, nv4_kernel **kernel)
 {
-    nv4_rendering rendering;
+    nv4_text body NV4_CLEANUP(nv4_text_free) = {0};
+    nv4_source source;
     nv4_hash key;
-    nvfp4_status status = nv4_render(o.spec, o.target, &rendering);
-    if (status == NVFP4_OK)
-        status = nv4_rendering_key(o.spec, &rendering, &key);
-    if (status == NVFP4_OK) {
-        o.try_disk = !missed || !nv4_hash_equal(*missed, key);
-        o.source = o.mode == NV4_LOAD_CACHE_ONLY ? NULL : &rendering.source;
-        status = acquire(jit, key, &o, kernel);
-    }
-    nv4_text_free(&rendering.body);
-    return status;
+    NV4_TRY(nv4_render(o.spec, o.target, &body, &source, &key));
+    o.try_disk = !missed || !nv4_hash_equal(*missed, key);
+    o.source = o.mode == NV4_LOAD_CACHE_ONLY ? NULL : &source;
+    return acquire(jit, key, &o, kernel);
 }
 
 static nvfp4_status check_param_bytes(const nv4_driver *driver, const nv4_kernel_spec *spec)

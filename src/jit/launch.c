@@ -93,9 +93,8 @@ static nvfp4_status launch_kernel(const nv4_launcher *self, const nv4_launch *la
     bool is_whole = spec->param_bytes > 0 && spec->param_bytes % nv4_param_alignment(spec->param_bytes) == 0;
     nvfp4_status status = call_in_context(launcher, is_whole ? call_launch : call_padded_launch, launch,
                                           launch->overlaps ? "cuLaunchKernelEx" : "cuLaunchKernel");
-    if (status != NVFP4_OK)
-        return nv4_fail(status, "cannot launch %s on a grid of %u x %u x %u: %s", spec->name, launch->grid[0],
-                        launch->grid[1], launch->grid[2], nvfp4_last_error());
+    NV4_TRY_IN(status, "cannot launch %s on a grid of %u x %u x %u", spec->name, launch->grid[0], launch->grid[1],
+               launch->grid[2]);
     return NVFP4_OK;
 }
 

@@ -22,17 +22,6 @@ static nv4_source source_of(const nv4_kernel_spec *spec, const nv4_target *targe
                         .target_is_unnamed = target->is_unnamed};
 }
 
-nvfp4_status nv4_render(const nv4_kernel_spec *spec, const nv4_target *target, nv4_rendering *rendering)
-{
-    *rendering = (nv4_rendering){0};
-    if (spec->param_bytes > NV4_MAX_PARAM_BYTES)
-        return nv4_fail(NVFP4_ERROR_INTERNAL, "kernel %s has %d bytes of parameters, and the limit is %d", spec->name,
-                        spec->param_bytes, NV4_MAX_PARAM_BYTES);
-    NV4_TRY(nv4_kernel_render(spec, target, &rendering->body));
-    rendering->source = source_of(spec, target, rendering->body.data);
-    return nv4_text_status(&rendering->body);
-}
-
 /* Ends and frees `identity`. The shared memory's size counts because it is set on the loaded function. */
 static nvfp4_status hash_with_source(nv4_text *identity, const nv4_kernel_spec *spec, const nv4_source *source,
                                      nv4_hash *hash)
@@ -45,9 +34,16 @@ static nvfp4_status hash_with_source(nv4_text *identity, const nv4_kernel_spec *
     return status;
 }
 
-nvfp4_status nv4_rendering_key(const nv4_kernel_spec *spec, const nv4_rendering *rendering, nv4_hash *key)
+nvfp4_status nv4_render(const nv4_kernel_spec *spec, const nv4_target *target, nv4_text *body, nv4_source *source,
+                        nv4_hash *key)
 {
-    return hash_with_source(&(nv4_text){0}, spec, &rendering->source, key);
+    if (spec->param_bytes > NV4_MAX_PARAM_BYTES)
+        return nv4_fail(NVFP4_ERROR_INTERNAL, "kernel %s has %d bytes of parameters, and the limit is %d", spec->name,
+                        spec->param_bytes, NV4_MAX_PARAM_BYTES);
+    NV4_TRY(nv4_kernel_render(spec, target, body));
+    NV4_TRY(nv4_text_status(body));
+    *source = source_of(spec, target, body->data);
+    return key ? hash_with_source(&(nv4_text){0}, spec, source, key) : NVFP4_OK;
 }
 
 nv4_hash nv4_templates_hash(void)
@@ -96,12 +92,9 @@ static nvfp4_status find_key(const nv4_jit *jit, const nv4_kernel_spec *spec, co
         if (nv4_shortcut_find(jit->cache, inputs, key))
             return NVFP4_OK;
     }
-    nv4_rendering rendering;
-    nvfp4_status status = nv4_render(spec, target, &rendering);
-    if (status == NVFP4_OK)
-        status = nv4_rendering_key(spec, &rendering, key);
-    nv4_text_free(&rendering.body);
-    return status;
+    nv4_text body NV4_CLEANUP(nv4_text_free) = {0};
+    nv4_source source;
+    return nv4_render(spec, target, &body, &source, key);
 }
 
 nvfp4_status nv4_recipe_code(const nv4_jit *jit, const nv4_recipe *recipe, char code[NV4_HASH_TEXT_CAPACITY])
@@ -115,25 +108,21 @@ nvfp4_status nv4_recipe_code(const nv4_jit *jit, const nv4_recipe *recipe, char 
 
 nvfp4_status nv4_kernel_ptx(const nv4_kernel_spec *kernel, const nv4_target *target, nv4_text *ptx)
 {
-    nv4_rendering code;
-    nvfp4_status status = nv4_render(kernel, target, &code);
-    if (status == NVFP4_OK) {
-        nv4_source_as_ptx(&code.source, ptx);
-        status = nv4_text_status(ptx);
-    }
-    nv4_text_free(&code.body);
-    return status;
+    nv4_text body NV4_CLEANUP(nv4_text_free) = {0};
+    nv4_source source;
+    NV4_TRY(nv4_render(kernel, target, &body, &source, NULL));
+    nv4_source_as_ptx(&source, ptx);
+    return nv4_text_status(ptx);
 }
 
 nvfp4_status nv4_kernel_inspect(nv4_jit *jit, const nv4_kernel_spec *kernel, const nv4_target *target,
                                 nv4_compile_report *report)
 {
-    nv4_rendering code;
-    nv4_cubin cubin = {0};
-    nvfp4_status status = nv4_render(kernel, target, &code);
-    if (status == NVFP4_OK)
-        status = nv4_compile(jit->compilers, jit->compiler, &code.source, &cubin, report);
+    nv4_text body NV4_CLEANUP(nv4_text_free) = {0};
+    nv4_source source;
+    NV4_TRY(nv4_render(kernel, target, &body, &source, NULL));
+    nv4_cubin cubin;
+    NV4_TRY(nv4_compile(jit->compilers, jit->compiler, &source, &cubin, report));
     free(cubin.bytes);
-    nv4_text_free(&code.body);
-    return status;
+    return NVFP4_OK;
 }

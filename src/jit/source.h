@@ -5,15 +5,10 @@
 #include "cache/hash.h"
 #include "jit/jit.h"
 
-typedef struct nv4_rendering {
-    nv4_text body; /* free it whatever the result */
-    nv4_source source;
-} nv4_rendering;
-
-nvfp4_status nv4_render(const nv4_kernel_spec *spec, const nv4_target *target, nv4_rendering *rendering);
-
-/* The cubin's key: the hash of the rendered text and whatever else alters the code. */
-nvfp4_status nv4_rendering_key(const nv4_kernel_spec *spec, const nv4_rendering *rendering, nv4_hash *key);
+/* Renders into `body`, which `source` points at, and which the caller frees whatever the result. `key` is the cubin's:
+ * the hash of that text and whatever else alters the code. It may be NULL. */
+nvfp4_status nv4_render(const nv4_kernel_spec *spec, const nv4_target *target, nv4_text *body, nv4_source *source,
+                        nv4_hash *key);
 
 /* The hash of everything that the key follows from. It needs no rendering. */
 nv4_hash nv4_templates_hash(void);

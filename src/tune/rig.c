@@ -46,7 +46,7 @@ void nv4_rig_describe(int kernel, nv4_kernel_spec *spec)
 
 static nvfp4_status load_kernels(nv4_rig *rig)
 {
-    nv4_recipe *recipes = calloc(NV4_RIG_KERNELS, sizeof *recipes);
+    nv4_recipe *recipes NV4_FREED = calloc(NV4_RIG_KERNELS, sizeof *recipes);
     if (!recipes)
         return nv4_fail(NVFP4_ERROR_OUT_OF_MEMORY, "out of host memory for the tuner's kernels");
     nv4_program_request requests[NV4_RIG_KERNELS] = {0};
@@ -56,9 +56,7 @@ static nvfp4_status load_kernels(nv4_rig *rig)
         nv4_rig_describe(i, &recipes[i].kernels[0]);
         requests[i] = (nv4_program_request){&recipes[i], &rig->programs[i]};
     }
-    nvfp4_status status = nv4_program_create_many(rig->jit, requests, NV4_RIG_KERNELS, NV4_LOAD_COMPILE);
-    free(recipes);
-    return status;
+    return nv4_program_create_many(rig->jit, requests, NV4_RIG_KERNELS, NV4_LOAD_COMPILE);
 }
 
 nvfp4_status nv4_rig_create(nv4_jit *jit, nv4_rig **created)
@@ -74,11 +72,8 @@ nvfp4_status nv4_rig_create(nv4_jit *jit, nv4_rig **created)
     rig->device = device;
     rig->driver = device->driver;
     nvfp4_status status = nv4_device_enter(device, &rig->scope);
-    if (status != NVFP4_OK) {
-        free(rig);
-        return status;
-    }
-    status = NV4_CU(rig->driver, cuStreamCreate, &rig->stream, CU_STREAM_NON_BLOCKING);
+    if (status == NVFP4_OK)
+        status = NV4_CU(rig->driver, cuStreamCreate, &rig->stream, CU_STREAM_NON_BLOCKING);
     if (status == NVFP4_OK)
         status = load_kernels(rig);
     if (status != NVFP4_OK) {

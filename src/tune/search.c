@@ -46,20 +46,18 @@ nv4_target nv4_search_target(nv4_jit *jit)
 static nvfp4_status list_pin(searcher *s, int pin)
 {
     const nv4_search *search = s->search;
-    nv4_candidate *candidates;
+    nv4_candidate *candidates NV4_FREED = NULL;
     int count, kept = 0;
     NV4_TRY(nv4_variant_list(search->problem, &s->target, search->pins[pin], search->unproven, &candidates, &count));
     for (int i = 0; i < count; i++)
         if (search->unproven || !candidates[i].variant.family->unproven)
             candidates[kept++] = candidates[i];
-    nvfp4_status status =
-        kept ? nv4_explorer_add(&s->explorer, pin, candidates, kept)
-             : nv4_fail(NVFP4_ERROR_UNSUPPORTED,
-                        "variant \"%s\" is of a family that has never run on real hardware, and a fault would end "
-                        "this process; tune it with nvfp4-tune",
-                        search->pins[pin]);
-    free(candidates);
-    return status;
+    if (kept)
+        return nv4_explorer_add(&s->explorer, pin, candidates, kept);
+    return nv4_fail(NVFP4_ERROR_UNSUPPORTED,
+                    "variant \"%s\" is of a family that has never run on real hardware, and a fault would end this "
+                    "process; tune it with nvfp4-tune",
+                    search->pins[pin]);
 }
 
 static nvfp4_status list_untuned(searcher *s)
@@ -88,8 +86,11 @@ static nvfp4_status enter(searcher *s, int entry)
     return NVFP4_OK;
 }
 
-static nvfp4_status start_build(searcher *s, int entry)
+static nvfp4_status try_entry(searcher *s, int entry)
 {
+    if (entry == NV4_NO_ENTRY || s->entrants[entry])
+        return NVFP4_OK;
+    NV4_TRY(enter(s, entry));
     nv4_build *build = calloc(1, sizeof *build);
     if (!build)
         return out_of_memory();
@@ -98,14 +99,6 @@ static nvfp4_status start_build(searcher *s, int entry)
     nv4_builders_submit(s->builders, build);
     s->building++;
     return NVFP4_OK;
-}
-
-static nvfp4_status try_entry(searcher *s, int entry)
-{
-    if (entry == NV4_NO_ENTRY || s->entrants[entry])
-        return NVFP4_OK;
-    NV4_TRY(enter(s, entry));
-    return start_build(s, entry);
 }
 
 static void count_outcome(searcher *s, int entry)
@@ -232,13 +225,11 @@ static nvfp4_status screen_all(searcher *s)
 {
     while (s->building > 0 && (seconds_left(s) > 0 || awaits_essentials(s))) {
         NV4_TRY(check_not_stopped(s));
-        nv4_build *build = nv4_builders_take(s->builders);
+        nv4_build *build NV4_FREED = nv4_builders_take(s->builders);
         if (!build)
             continue;
         s->building--;
-        nvfp4_status status = screen(s, build);
-        free(build);
-        NV4_TRY(status);
+        NV4_TRY(screen(s, build));
         NV4_TRY(keep_builders_busy(s));
     }
     nv4_builders_cancel(s->builders);
@@ -262,13 +253,12 @@ static nvfp4_status confirm(searcher *s, int entry, bool *passed)
     entrant->workload = s->workload;
     *passed = true;
     if (!entrant->program) {
-        nv4_build *build = calloc(1, sizeof *build);
+        nv4_build *build NV4_FREED = calloc(1, sizeof *build);
         if (!build)
             return out_of_memory();
         nv4_recipe_prepare(s->search->problem, &s->target, &entrant->trial.candidate.variant, &build->recipe);
         nv4_build_run(s->rig->jit, build);
         *passed = nv4_entrant_adopt(entrant, build);
-        free(build);
     }
     *passed = *passed && nv4_entrant_check(entrant);
     if (*passed)
@@ -379,7 +369,7 @@ static nvfp4_status declare_winners(const searcher *s, nv4_tune_result *results)
 static nvfp4_status try_recorded(searcher *s, nv4_choice_source source)
 {
     nv4_choice choice;
-    if (s->search->check_only || nv4_choice_find(s->rig->jit, source, s->search->problem, &s->target, &choice))
+    if (s->search->check_only || nv4_choice_find(s->rig->jit, source, 0, s->search->problem, &s->target, &choice))
         return NVFP4_OK;
     return try_entry(s, nv4_explorer_find(&s->explorer, &choice.variant, 0));
 }
@@ -429,7 +419,7 @@ nvfp4_status nv4_search_run(nv4_rig *rig, const nv4_search *search, nv4_tune_res
         free(s.entrants[i]);
     }
     free((void *)s.entrants);
-    nv4_workload_destroy(s.workload);
+    free(s.workload);
     nv4_explorer_free(&s.explorer);
     return status;
 }

@@ -112,7 +112,7 @@ bool nv4_entrant_screen(nv4_entrant *entrant, double expected_us)
 
 nvfp4_status nv4_entrants_time(nv4_entrant *const *entrants, int count)
 {
-    nv4_contender *contenders = calloc((size_t)count, sizeof *contenders);
+    nv4_contender *contenders NV4_FREED = calloc((size_t)count, sizeof *contenders);
     if (!contenders)
         return nv4_fail(NVFP4_ERROR_OUT_OF_MEMORY, "out of host memory for %d finalists", count);
     nv4_workload *workload = entrants[0]->workload;
@@ -128,6 +128,5 @@ nvfp4_status nv4_entrants_time(nv4_entrant *const *entrants, int count)
         entrants[i]->trial.outcome = NV4_OUTCOME_FINAL;
         entrants[i]->trial.us = contenders[i].median_us;
     }
-    free(contenders);
     return status;
 }

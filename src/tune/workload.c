@@ -106,25 +106,15 @@ nvfp4_status nv4_workload_expect(nv4_workload *workload, nvfp4_compute compute)
 
 nvfp4_status nv4_workload_create(nv4_rig *rig, const nvfp4_problem *problem, nv4_workload **created)
 {
-    nv4_workload *workload = calloc(1, sizeof *workload);
+    nv4_workload *workload NV4_FREED = calloc(1, sizeof *workload);
     if (!workload)
         return nv4_fail(NVFP4_ERROR_OUT_OF_MEMORY, "out of host memory for the tuner's operands");
     workload->rig = rig;
     workload->problem = workload->largest = *problem;
-    nvfp4_status status = nv4_arena_allocate(workload);
-    if (status == NVFP4_OK)
-        status = nv4_workload_fill(workload);
-    if (status == NVFP4_OK)
-        status = nv4_rig_wait(rig);
-    if (status != NVFP4_OK) {
-        free(workload);
-        return status;
-    }
+    NV4_TRY(nv4_arena_allocate(workload));
+    NV4_TRY(nv4_workload_fill(workload));
+    NV4_TRY(nv4_rig_wait(rig));
     *created = workload;
+    workload = NULL;
     return NVFP4_OK;
-}
-
-void nv4_workload_destroy(nv4_workload *workload)
-{
-    free(workload);
 }

@@ -4,9 +4,8 @@
 
 #include "tune/arena.h"
 
-/* The first call's expected output is ready. */
+/* The first call's expected output is ready. The caller frees it with free(). */
 nvfp4_status nv4_workload_create(nv4_rig *rig, const nvfp4_problem *problem, nv4_workload **created);
-void nv4_workload_destroy(nv4_workload *workload); /* NULL is fine */
 
 /* From now on calls have this many tokens, from 1 to as many as it was made with. The routing, the work and
  * the expected output follow, at the cost of one run of the reference. A list's groups all shrink alike. */

@@ -11,27 +11,30 @@
 
 #define GEMM "gemm:m=128,n=7168,k=2048"
 
-static nv4_rendering render(const char *arch, const char *pin, const char *text)
+/* Its body is to free(). */
+static nv4_source render(const char *arch, const char *pin, const char *text)
 {
     static nv4_recipe recipe;
     nv4_target target;
     nv4_variant variant;
-    nv4_rendering rendering;
+    nv4_text body = {0};
+    nv4_source source;
     nvfp4_problem problem = nv4_parsed(text);
     cr_assert_eq(nv4_target_by_name(arch, &target), NVFP4_OK);
     cr_assert_eq(nv4_variant_choose(&problem, &target, pin, &variant), NVFP4_OK, "%s", nvfp4_last_error());
     nv4_recipe_prepare(&problem, &target, &variant, &recipe);
-    cr_assert_eq(nv4_render(&recipe.kernels[0], &recipe.target, &rendering), NVFP4_OK, "%s", nvfp4_last_error());
-    return rendering;
+    cr_assert_eq(nv4_render(&recipe.kernels[0], &recipe.target, &body, &source, NULL), NVFP4_OK, "%s",
+                 nvfp4_last_error());
+    return source;
 }
 
 /* Triton 3.6 writes these for a block-scaled dot of 128 x 128 x 256. */
 Test(native_code, descriptors_match_tritons)
 {
-    nv4_rendering rendering = render("sm_100a", "family=tcgen05,tokens=128", GEMM);
-    cr_expect(strstr(rendering.body.data, "instruction, 0x08200480;"));
-    cr_expect(strstr(rendering.body.data, "high_word, 0x40004040;"));
-    nv4_text_free(&rendering.body);
+    nv4_source source = render("sm_100a", "family=tcgen05,tokens=128", GEMM);
+    cr_expect(strstr(source.body, "instruction, 0x08200480;"));
+    cr_expect(strstr(source.body, "high_word, 0x40004040;"));
+    free((void *)source.body);
 }
 
 /* NOLINTBEGIN(cert-env33-c): the commands are the test's own */
@@ -68,16 +71,16 @@ static nv4_compilers *need_tools(void)
     return compilers;
 }
 
-/* Frees the rendering. */
-static nv4_text sass_of(nv4_compilers *compilers, nv4_rendering rendering)
+/* Frees the body. */
+static nv4_text sass_of(nv4_compilers *compilers, nv4_source source)
 {
     nv4_cubin cubin;
     nv4_text sass = {0};
-    cr_assert_eq(nv4_compile(compilers, NVFP4_COMPILER_AUTO, &rendering.source, &cubin, NULL), NVFP4_OK, "%s",
+    cr_assert_eq(nv4_compile(compilers, NVFP4_COMPILER_AUTO, &source, &cubin, NULL), NVFP4_OK, "%s",
                  nvfp4_last_error());
     disassemble(&cubin, &sass);
     free(cubin.bytes);
-    nv4_text_free(&rendering.body);
+    free((void *)source.body);
     cr_assert_not_null(sass.data);
     return sass;
 }
@@ -93,9 +96,9 @@ Test(native_code, copies_with_a_cache_policy_have_a_legal_descriptor)
     };
     nv4_compilers *compilers = need_tools();
     for (int i = 0; i < NV4_COUNT(cases); i++) {
-        nv4_rendering rendering = render("sm_90a", cases[i][0], cases[i][1]);
-        cr_expect(strstr(rendering.body.data, "L2::cache_hint"), "%s has no policy", cases[i][0]);
-        nv4_text sass = sass_of(compilers, rendering);
+        nv4_source source = render("sm_90a", cases[i][0], cases[i][1]);
+        cr_expect(strstr(source.body, "L2::cache_hint"), "%s has no policy", cases[i][0]);
+        nv4_text sass = sass_of(compilers, source);
         int descriptors = 0;
         for (const char *at = sass.data; (at = strstr(at, "desc[UR")); descriptors++) {
             at += strlen("desc[UR");

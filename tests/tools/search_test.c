@@ -177,7 +177,7 @@ static const char *recorded_family(void)
 {
     nv4_jit *jit = nv4_context_jit(context);
     nv4_choice choice;
-    nvfp4_status status = nv4_choice_find(jit, NV4_CHOICE_STORED, &problem, nv4_jit_target(jit), &choice);
+    nvfp4_status status = nv4_choice_find(jit, NV4_CHOICE_STORED, 0, &problem, nv4_jit_target(jit), &choice);
     return status == NVFP4_OK ? choice.variant.family->name : "none";
 }
 

@@ -31,7 +31,7 @@ static void open_workload(const char *text)
         ASSERT_OK(nv4_rig_create(nv4_context_jit(nv4_test_context(nv4_test_device_at(0), NULL, 0)), &rig));
     nvfp4_problem problem;
     ASSERT_OK(nv4_problem_parse(text, &problem));
-    nv4_workload_destroy(workload);
+    free(workload);
     ASSERT_OK(nv4_workload_create(rig, &problem, &workload));
     download();
 }
@@ -39,7 +39,7 @@ static void open_workload(const char *text)
 static void close_workload(void)
 {
     free(mirror);
-    nv4_workload_destroy(workload);
+    free(workload);
     nv4_rig_destroy(rig);
 }
 

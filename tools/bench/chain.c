@@ -44,7 +44,7 @@ static nvfp4_status check_link(const nv4_links *c, nv4_workload **workload)
     const nvfp4_plan *plan = c->plans[c->count - 1];
     size_t workspace_bytes = nvfp4_plan_workspace_size(plan);
     double error;
-    nv4_workload_destroy(*workload);
+    free(*workload);
     *workload = NULL;
     NV4_TRY(nv4_rig_reserve(c->rig, &c->rig->workspace, workspace_bytes));
     NV4_TRY(nv4_workload_create(c->rig, nvfp4_plan_problem(plan), workload));
@@ -126,7 +126,7 @@ static nvfp4_status measure(session *s, const char *name, const nv4_problems *pr
     nv4_progress(NULL);
     if (status == NVFP4_OK)
         report(s, name, nvfp4_plan_problem(c.plans[0])->tokens, us, floor_us);
-    nv4_workload_destroy(workload);
+    free(workload);
     if (c.memory.address)
         s->rig->driver->cuMemFree(c.memory.address);
     for (int i = 0; i < c.count; i++)

@@ -7,6 +7,7 @@
 
 #include <math.h>
 #include <stdio.h>
+#include <stdlib.h>
 
 /* In a longer pass, the clock that a rival left behind does not matter. */
 static const double SHORT_PASS_US = 10000;
@@ -121,7 +122,7 @@ static nvfp4_status measure_plan(nv4_bench *bench, const nvfp4_plan *plan, nv4_r
     if (status == NVFP4_OK)
         status = check_and_time(bench, &s, result);
     nv4_watchdog_arm(bench->watchdog, -1);
-    nv4_workload_destroy(s.workload);
+    free(s.workload);
     return status;
 }
 

@@ -8,6 +8,8 @@
 #include "tune/timing.h"
 #include "tune/workload.h"
 
+#include <stdlib.h>
+
 enum { ROUNDS = 2, REPLAYS = 3, FEWEST_LAYERS = 4, CHAIN_BYTES = 600 << 20 };
 
 typedef struct step_survey {
@@ -99,7 +101,7 @@ nvfp4_status survey_decode_step(const nvfp4_problem problems[LAYER_PRODUCTS], dr
 {
     step_survey s = {.context = context, .chain.rig = rig};
     nvfp4_status status = time_step(&s, problems, state);
-    nv4_workload_destroy(s.workload);
+    free(s.workload);
     if (s.chain.memory.address)
         rig->driver->cuMemFree(s.chain.memory.address);
     for (int i = 0; i < LAYER_PRODUCTS * MOST_PICKS; i++)

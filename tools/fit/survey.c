@@ -119,7 +119,7 @@ static nvfp4_status finish_subject(survey *all, subject *s, const subject *next)
     nvfp4_status status = nv4_workload_create(all->rig, &s->picked.problem, &workload);
     if (status == NVFP4_OK)
         status = time_subject(all, s, next, workload);
-    nv4_workload_destroy(workload);
+    free(workload);
     for (int i = 0; i < s->picked.count; i++) {
         nv4_program_destroy(s->builds[i]->program);
         free(s->builds[i]);

@@ -8,6 +8,7 @@
 #include <dlfcn.h>
 #include <inttypes.h>
 #include <math.h>
+#include <stdlib.h>
 
 enum { WORKSPACE_BYTES = 32 << 20, MOST_CHOICES = 8 };
 
@@ -80,7 +81,7 @@ static void forget(const product *p)
         p->lt->MatrixLayoutDestroy(layouts[i]);
     if (p->description)
         p->lt->MatmulDescDestroy(p->description);
-    nv4_workload_destroy(p->workload);
+    free(p->workload);
 }
 
 static nvfp4_status run(void *user, int index)

@@ -358,7 +358,7 @@ static int found(nv4_choice_source source)
 {
     const nvfp4_problem problem = toy_problem();
     nv4_choice choice;
-    nvfp4_status status = nv4_choice_find(jit, source, &problem, nv4_jit_target(jit), &choice);
+    nvfp4_status status = nv4_choice_find(jit, source, 0, &problem, nv4_jit_target(jit), &choice);
     cr_assert(status == NVFP4_OK || status == NVFP4_ERROR_CACHE_MISS);
     return status == NVFP4_OK ? choice.variant.knobs[0] : 0;
 }
