@@ -352,7 +352,7 @@ static nvfp4_status declare_winners(const searcher *s, nv4_tune_result *results)
                                          .wrong = s->wrong};
         if (!winner)
             continue;
-        if (results[pin].untuned_us > 0 && nv4_explorer_pin_of(&s->explorer, s->untuned) == pin &&
+        if (untuned && results[pin].untuned_us > 0 && nv4_explorer_pin_of(&s->explorer, s->untuned) == pin &&
             results[pin].untuned_us < winner->trial.us * nv4_untuned_allowance(s->search->problem))
             winner = untuned;
         results[pin].variant = winner->trial.candidate.variant;
