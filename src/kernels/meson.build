@@ -1,5 +1,4 @@
 library_sources += files(
-  'blackwell/gemv_cvt.c',
   'blackwell/maps.c', 'blackwell/mma_cvt.c',
   'blackwell/mma_fp4.c',
   'blackwell/native.c',

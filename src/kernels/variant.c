@@ -160,7 +160,7 @@ static near_miss find_near_miss(const query *q, const walk *pinned)
         tally_rule(&by_pin, broken_rule(q, &overlaid));
         double us = estimate(q, &at.variant);
         if (changes < miss.changes || (changes == miss.changes && us < miss.nearest.estimate_us)) {
-            miss.nearest = (nv4_candidate){at.variant, us};
+            miss.nearest = (nv4_candidate){at.variant, .estimate_us = us};
             miss.changes = changes;
         }
     } while (walk_next(&at));
@@ -239,7 +239,7 @@ static nvfp4_status visit_each(const query *q, visitor visit, void *state, bool 
             if (broken_rule(q, &at.variant))
                 continue;
             *found = true;
-            NV4_TRY(visit(state, &(nv4_candidate){at.variant, estimate(q, &at.variant)}));
+            NV4_TRY(visit(state, &(nv4_candidate){at.variant, .estimate_us = estimate(q, &at.variant)}));
         } while (walk_next(&at));
     }
     return NVFP4_OK;
@@ -273,7 +273,8 @@ static nvfp4_status append_candidate(void *state, const nv4_candidate *candidate
         list->items = items;
         list->capacity = capacity;
     }
-    list->items[list->count++] = *candidate;
+    list->items[list->count] = (nv4_candidate){candidate->variant, candidate->estimate_us, list->count};
+    list->count++;
     return NVFP4_OK;
 }
 
@@ -283,17 +284,7 @@ static int compare_candidates(const void *left, const void *right)
     const nv4_candidate *a = left, *b = right;
     if (a->estimate_us != b->estimate_us)
         return a->estimate_us < b->estimate_us ? -1 : 1;
-    const nv4_family *family = a->variant.family;
-    for (int i = 0; family != b->variant.family; i++)
-        if (nv4_family_at(i) == family || nv4_family_at(i) == b->variant.family)
-            return nv4_family_at(i) == family ? -1 : 1;
-    for (int i = 0; i < family->knob_count; i++) {
-        int x = a->variant.knobs[i], y = b->variant.knobs[i];
-        for (const int *value = family->knobs[i].values; x != y; value++)
-            if (*value == x || *value == y)
-                return *value == x ? -1 : 1;
-    }
-    return 0;
+    return a->order - b->order;
 }
 
 nvfp4_status nv4_variant_list(const nvfp4_problem *problem, const nv4_target *target, const char *pin, bool unproven,

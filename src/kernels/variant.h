@@ -11,6 +11,7 @@ extern const char nv4_needless[];
 typedef struct nv4_candidate {
     nv4_variant variant;
     double estimate_us;
+    int order; /* in which nv4_variant_list found it */
 } nv4_candidate;
 
 /* Every legal variant that agrees with `pin`, cheapest first; free() the array. A pin is any part of

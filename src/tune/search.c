@@ -62,7 +62,7 @@ static nvfp4_status list_pin(searcher *s, int pin)
 
 static nvfp4_status list_untuned(searcher *s)
 {
-    nv4_candidate untuned;
+    nv4_candidate untuned = {0};
     NV4_TRY(nv4_variant_choose(s->search->problem, &s->target, NULL, &untuned.variant));
     s->untuned = nv4_explorer_find(&s->explorer, &untuned.variant, 0);
     if (s->untuned != NV4_NO_ENTRY)

@@ -24,7 +24,7 @@ static nv4_explorer toy_explorer(void)
     static nv4_candidate candidates[2 * SPACE];
     for (int i = 0; i < 2 * SPACE; i++)
         candidates[i] = (nv4_candidate){{&toys[i / SPACE], {i % SIDE, i / SIDE % SIDE, i / SIDE / SIDE % SIDE}},
-                                        (i < SPACE ? 10 : 100) + 0.1 * (i % SPACE)};
+                                        .estimate_us = (i < SPACE ? 10 : 100) + 0.1 * (i % SPACE)};
     nv4_explorer explorer = {0};
     ASSERT_OK(nv4_explorer_add(&explorer, 0, candidates, 2 * SPACE));
     return explorer;
