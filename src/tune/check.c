@@ -10,7 +10,7 @@ static nvfp4_status count_differences(nv4_workload *workload, nv4_buffer data, C
 {
     int64_t words = (int64_t)data.bytes / 4;
     nv4_differ_block p = {data.address, expected, words, tally_address(workload) + counter, byte * 0x01010101U};
-    return nv4_rig_for_each(workload->rig, NV4_RIG_DIFFER, words, &(nv4_rig_params){.differ = p});
+    return nv4_rig_for_each(workload->rig, NV4_RIG_DIFFER, words, &p, sizeof p);
 }
 
 /* Points the comparison at the floats. */
@@ -29,7 +29,7 @@ static nvfp4_status expand_output(nv4_workload *workload, nv4_compare_block *com
     compare->output_type = NVFP4_TYPE_FP32;
     compare->row_stride = compare->columns * (int64_t)sizeof(float);
     compare->batch_stride = compare->tokens * compare->row_stride;
-    return nv4_rig_for_each(workload->rig, NV4_RIG_EXPAND, p.count, &(nv4_rig_params){.expand = p});
+    return nv4_rig_for_each(workload->rig, NV4_RIG_EXPAND, p.count, &p, sizeof p);
 }
 
 static nvfp4_status compare_part(nv4_workload *workload, int index)
@@ -51,7 +51,7 @@ static nvfp4_status compare_part(nv4_workload *workload, int index)
     };
     if (output->format->block)
         NV4_TRY(expand_output(workload, &p));
-    return nv4_rig_for_each(workload->rig, NV4_RIG_COMPARE, p.count, &(nv4_rig_params){.compare = p});
+    return nv4_rig_for_each(workload->rig, NV4_RIG_COMPARE, p.count, &p, sizeof p);
 }
 
 static nvfp4_status compare_output(nv4_workload *workload)

@@ -80,18 +80,4 @@ NV4_PARAMS(nv4_differ_block, NV4_DIFFER_FIELDS)
 NV4_PARAMS(nv4_read_block, NV4_READ_FIELDS)
 /* clang-format on */
 
-typedef union nv4_rig_params {
-    _Alignas(128) nv4_multiply_block product; /* the driver reads a long block in multiples of that */
-    nv4_fill_block fill;
-    nv4_normalize_block normalize;
-    nv4_activate_block finish;
-    nv4_gather_block combine;
-    nv4_convert_block quantize;
-    nv4_round_block round;
-    nv4_expand_block expand;
-    nv4_compare_block compare;
-    nv4_differ_block differ;
-    nv4_read_block read;
-} nv4_rig_params;
-
 #endif

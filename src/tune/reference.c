@@ -99,7 +99,7 @@ static nvfp4_status round_to_fp4(const job *work, const nv4_step *step, bool is_
         .factor = scale->value,
         .slack = is_input ? 0 : 0x1p-20F,
     };
-    return nv4_rig_for_each(work->workload->rig, NV4_RIG_ROUND_FP4, p.count, &(nv4_rig_params){.round = p});
+    return nv4_rig_for_each(work->workload->rig, NV4_RIG_ROUND_FP4, p.count, &p, sizeof p);
 }
 
 static nvfp4_status normalize(const job *work, const nv4_step *step)
@@ -120,7 +120,7 @@ static nvfp4_status normalize(const job *work, const nv4_step *step)
         .addend = step->norm.adds_one,
         .eps = work->call.norm_eps,
     };
-    return nv4_rig_for_each(work->workload->rig, NV4_RIG_NORMALIZE, p.count, &(nv4_rig_params){.normalize = p});
+    return nv4_rig_for_each(work->workload->rig, NV4_RIG_NORMALIZE, p.count, &p, sizeof p);
 }
 
 static nvfp4_status multiply(const job *work, const nv4_step *step, const nv4_matrix *weights, const nv4_matrix *bias,
@@ -158,7 +158,7 @@ static nvfp4_status multiply(const job *work, const nv4_step *step, const nv4_ma
             p.factor *= nv4_global_scales_in(&work->call, &step->input)->value;
         p.factors = (uintptr_t)scale.device;
         NV4_TRY(nv4_rig_launch(work->workload->rig, NV4_RIG_PRODUCT, p.row_tiles * nv4_ceil_div(p.tokens, TILE),
-                               weights->batches, &(nv4_rig_params){.product = p}));
+                               weights->batches, &p, sizeof p));
     }
     return NVFP4_OK;
 }
@@ -183,7 +183,7 @@ static nvfp4_status launch_product(const job *work, const nv4_step *step)
     NV4_TRY(multiply(work, step, &step->weights, &step->bias, p.pairs));
     if (nv4_has(&step->gate))
         NV4_TRY(multiply(work, step, &step->gate, &step->gate_bias, p.gate_pairs));
-    NV4_TRY(nv4_rig_for_each(work->workload->rig, NV4_RIG_FINISH, p.count, &(nv4_rig_params){.finish = p}));
+    NV4_TRY(nv4_rig_for_each(work->workload->rig, NV4_RIG_FINISH, p.count, &p, sizeof p));
     return output->format->block ? round_to_fp4(work, step, false) : NVFP4_OK;
 }
 
@@ -199,7 +199,7 @@ static nvfp4_status launch_combine(const job *work, const nv4_step *step)
         .topk = step->input.rows_per_token,
         .is_fp8 = is_fp8(work),
     };
-    return nv4_rig_for_each(work->workload->rig, NV4_RIG_COMBINE, p.count, &(nv4_rig_params){.combine = p});
+    return nv4_rig_for_each(work->workload->rig, NV4_RIG_COMBINE, p.count, &p, sizeof p);
 }
 
 static nvfp4_status launch_convert(const job *work, const nv4_step *step)
@@ -220,7 +220,7 @@ static nvfp4_status launch_convert(const job *work, const nv4_step *step)
     nv4_buffer image = nv4_workload_span(work->workload, NV4_REGION_EXPECTED, NV4_REGION_EXPECTED_SCALES);
     NV4_TRY(nv4_rig_set(rig, image.address, NV4_POISON, image.bytes));
     NV4_TRY(nv4_rig_set(rig, p.scales, 0, (size_t)output->scales.strides.batch));
-    return nv4_rig_for_each(rig, NV4_RIG_QUANTIZE, p.count, &(nv4_rig_params){.quantize = p});
+    return nv4_rig_for_each(rig, NV4_RIG_QUANTIZE, p.count, &p, sizeof p);
 }
 
 /* Random data has its largest magnitude nearly everywhere, so a larger one is planted last. It grows with the

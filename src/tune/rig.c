@@ -1,9 +1,12 @@
 #include "tune/rig.h"
 
 #include <stdlib.h>
+#include <string.h>
 #include <time.h>
 
-enum { THREADS = 256, PRODUCT_SHARED_BYTES = 3 * 16 * 68 * 4 };
+enum { THREADS = 256, PRODUCT_SHARED_BYTES = 3 * 16 * 68 * 4, PARAM_BYTES = 256 };
+
+_Static_assert(sizeof(nv4_multiply_block) <= PARAM_BYTES, "the longest block must fit");
 
 #define NAMED(word) "nvfp4_tune_" word, "tune/" word ".ptx"
 
@@ -32,7 +35,7 @@ void nv4_rig_describe(int kernel, nv4_kernel_spec *spec)
     for (int i = 0; i < NV4_COUNT(kernels[row].offsets) && kernels[row].offsets[i]; i++)
         kernels[row].offsets[i](&spec->values, 0);
     spec->threads = THREADS;
-    spec->param_bytes = sizeof(nv4_rig_params);
+    spec->param_bytes = PARAM_BYTES;
     if (kernel == NV4_RIG_PRODUCT) {
         spec->shared_bytes = PRODUCT_SHARED_BYTES;
         spec->min_blocks = 2;
@@ -135,26 +138,27 @@ nvfp4_status nv4_rig_reserve_events(nv4_rig *rig, int count)
     return NVFP4_OK;
 }
 
-nvfp4_status nv4_rig_launch(nv4_rig *rig, nv4_rig_kernel kernel, int64_t blocks, int64_t batches,
-                            const nv4_rig_params *params)
+nvfp4_status nv4_rig_launch(nv4_rig *rig, nv4_rig_kernel kernel, int64_t blocks, int64_t batches, const void *block,
+                            size_t size)
 {
     if (blocks == 0)
         return NVFP4_OK;
-    nv4_launch launch = {.grid = {(uint32_t)blocks, (uint32_t)batches, 1}, .params = params};
+    _Alignas(128) unsigned char params[PARAM_BYTES] = {0};
+    nv4_launch launch = {.grid = {(uint32_t)blocks, (uint32_t)batches, 1}, .params = memcpy(params, block, size)};
     return nv4_program_launch(rig->programs[kernel], &launch, rig->stream);
 }
 
-nvfp4_status nv4_rig_for_each(nv4_rig *rig, nv4_rig_kernel kernel, int64_t count, const nv4_rig_params *params)
+nvfp4_status nv4_rig_for_each(nv4_rig *rig, nv4_rig_kernel kernel, int64_t count, const void *block, size_t size)
 {
     int64_t blocks = nv4_min(nv4_ceil_div(count, THREADS), (int64_t)rig->device->sm_count * 8);
-    return nv4_rig_launch(rig, kernel, blocks, 1, params);
+    return nv4_rig_launch(rig, kernel, blocks, 1, block, size);
 }
 
 nvfp4_status nv4_rig_read(nv4_rig *rig, int reader, nv4_buffer data, CUdeviceptr sink)
 {
-    int64_t vectors = nv4_ceil_div((int64_t)data.bytes, 16);
-    return nv4_rig_launch(rig, (nv4_rig_kernel)(NV4_RIG_READ + reader), nv4_ceil_div(vectors, THREADS << reader), 1,
-                          &(nv4_rig_params){.read = {data.address, vectors, sink}});
+    nv4_read_block p = {data.address, nv4_ceil_div((int64_t)data.bytes, 16), sink};
+    return nv4_rig_launch(rig, (nv4_rig_kernel)(NV4_RIG_READ + reader), nv4_ceil_div(p.vectors, THREADS << reader), 1,
+                          &p, sizeof p);
 }
 
 nvfp4_status nv4_rig_set(nv4_rig *rig, CUdeviceptr to, unsigned char value, size_t bytes)

@@ -56,10 +56,11 @@ static inline void *nv4_device_pointer(CUdeviceptr address)
     return (void *)(uintptr_t)address; /* NOLINT(performance-no-int-to-ptr) */
 }
 
-nvfp4_status nv4_rig_launch(nv4_rig *rig, nv4_rig_kernel kernel, int64_t blocks, int64_t batches,
-                            const nv4_rig_params *params);
+/* `block` is the kernel's own, from tune/params.h. */
+nvfp4_status nv4_rig_launch(nv4_rig *rig, nv4_rig_kernel kernel, int64_t blocks, int64_t batches, const void *block,
+                            size_t size);
 /* For the kernels that loop over `count` items with whatever grid they get. */
-nvfp4_status nv4_rig_for_each(nv4_rig *rig, nv4_rig_kernel kernel, int64_t count, const nv4_rig_params *params);
+nvfp4_status nv4_rig_for_each(nv4_rig *rig, nv4_rig_kernel kernel, int64_t count, const void *block, size_t size);
 nvfp4_status nv4_rig_read(nv4_rig *rig, int reader, nv4_buffer data, CUdeviceptr sink);
 
 /* All in the stream's order. The copies return once the host's memory is free again, or filled. */

@@ -20,10 +20,8 @@ static const pattern SIGNED[] = {
 
 static nvfp4_status fill_words(nv4_rig *rig, nv4_buffer buffer, uint32_t seed, pattern bits)
 {
-    int64_t words = (int64_t)buffer.bytes / 4;
-    return nv4_rig_for_each(
-        rig, NV4_RIG_FILL, words,
-        &(nv4_rig_params){.fill = {buffer.address, words, seed, bits.keep, bits.force, bits.nonzero}});
+    nv4_fill_block p = {buffer.address, (int64_t)buffer.bytes / 4, seed, bits.keep, bits.force, bits.nonzero};
+    return nv4_rig_for_each(rig, NV4_RIG_FILL, p.words, &p, sizeof p);
 }
 
 nvfp4_status nv4_fill_signed(nv4_rig *rig, nv4_buffer buffer, nvfp4_type type)

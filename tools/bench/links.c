@@ -102,6 +102,6 @@ nvfp4_status nv4_links_fill(nv4_links *chain)
     /* Each byte serves as two values, or as a scale from 1/2 to 2. */
     nv4_buffer weights = nv4_links_weights(chain);
     nv4_fill_block fill = {weights.address, (int64_t)weights.bytes / 4, .keep = 0x8F8F8F8F, .force = 0x30303030};
-    NV4_TRY(nv4_rig_for_each(rig, NV4_RIG_FILL, fill.words, &(nv4_rig_params){.fill = fill}));
+    NV4_TRY(nv4_rig_for_each(rig, NV4_RIG_FILL, fill.words, &fill, sizeof fill));
     return nv4_rig_wait(rig);
 }
