@@ -35,20 +35,17 @@ nvfp4_status nvfp4_context_create(const nvfp4_context_options *options, nvfp4_co
     nvfp4_context_options own;
     NV4_TRY(read_options(options, &own));
 
-    nvfp4_context *made = calloc(1, sizeof *made);
+    nvfp4_context *made NV4_FREED = calloc(1, sizeof *made);
     if (!made)
         return nv4_fail(NVFP4_ERROR_OUT_OF_MEMORY, "out of host memory for a context");
-    nvfp4_status status = nv4_jit_create(&own, &made->jit);
-    if (status != NVFP4_OK) {
-        free(made);
-        return status;
-    }
+    NV4_TRY(nv4_jit_create(&own, &made->jit));
     made->effort = own.effort == NVFP4_EFFORT_DEFAULT ? NVFP4_EFFORT_ESTIMATE : own.effort;
     made->compiler = own.compiler;
     (void)snprintf(made->features, sizeof made->features, "%s", own.features ? own.features : "");
     atomic_init(&made->references, 1);
     pthread_mutex_init(&made->tuning, NULL);
     *context = made;
+    made = NULL;
     return NVFP4_OK;
 }
 
@@ -103,9 +100,7 @@ nvfp4_status nvfp4_workspace_init(nvfp4_context *context, void *workspace, size_
                         NV4_WORKSPACE_ALIGNMENT);
 
     size_t bytes = workspace_size < NV4_COUNTER_BYTES ? workspace_size : NV4_COUNTER_BYTES;
-    nv4_device_scope scope;
+    nv4_device_scope scope NV4_CLEANUP(nv4_device_leave) = {0};
     NV4_TRY(nv4_device_enter(device, &scope));
-    nvfp4_status status = NV4_CU(device->driver, cuMemsetD8Async, (uintptr_t)workspace, 0, bytes, stream);
-    nv4_device_leave(&scope);
-    return status;
+    return NV4_CU(device->driver, cuMemsetD8Async, (uintptr_t)workspace, 0, bytes, stream);
 }

@@ -87,7 +87,7 @@ nvfp4_status nv4_rig_create(nv4_jit *jit, nv4_rig **created)
     return NVFP4_OK;
 }
 
-static void release(nv4_rig *rig, nv4_buffer *buffer)
+void nv4_rig_release(nv4_rig *rig, nv4_buffer *buffer)
 {
     if (buffer->address)
         rig->driver->cuMemFree(buffer->address);
@@ -105,8 +105,8 @@ void nv4_rig_destroy(nv4_rig *rig)
     for (int i = 0; i < rig->event_count; i++)
         rig->driver->cuEventDestroy(rig->events[i]);
     free(rig->events);
-    release(rig, &rig->arena);
-    release(rig, &rig->workspace);
+    nv4_rig_release(rig, &rig->arena);
+    nv4_rig_release(rig, &rig->workspace);
     for (int i = 0; i < NV4_RIG_KERNELS; i++)
         nv4_program_destroy(rig->programs[i]);
     nv4_device_leave(&rig->scope);
@@ -118,7 +118,7 @@ nvfp4_status nv4_rig_reserve(nv4_rig *rig, nv4_buffer *buffer, size_t bytes)
     if (bytes <= buffer->bytes)
         return NVFP4_OK;
     NV4_TRY(nv4_rig_wait(rig));
-    release(rig, buffer);
+    nv4_rig_release(rig, buffer);
     CUdeviceptr address = 0;
     NV4_TRY(NV4_CU(rig->driver, cuMemAlloc, &address, bytes));
     *buffer = (nv4_buffer){address, bytes};

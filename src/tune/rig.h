@@ -49,6 +49,7 @@ void nv4_rig_destroy(nv4_rig *rig); /* NULL is fine */
 
 /* Grows the arena or the workspace, which loses what it held. */
 nvfp4_status nv4_rig_reserve(nv4_rig *rig, nv4_buffer *buffer, size_t bytes);
+void nv4_rig_release(nv4_rig *rig, nv4_buffer *buffer);
 nvfp4_status nv4_rig_reserve_events(nv4_rig *rig, int count);
 
 static inline void *nv4_device_pointer(CUdeviceptr address)

@@ -2,7 +2,7 @@
 
 #include "api/internal.h"
 #include "bench/links.h"
-#include "bench/public_call.h"
+#include "bench/measure.h"
 #include "cli/output.h"
 #include "tune/timing.h"
 
@@ -25,19 +25,6 @@ static nvfp4_status add_link(nv4_links *c, nvfp4_context *context, const nvfp4_p
     return NVFP4_OK;
 }
 
-typedef struct checked_link {
-    const nvfp4_plan *plan;
-    nv4_workload *workload;
-} checked_link;
-
-static nvfp4_status run_checked(void *user, int index)
-{
-    const checked_link *link = user;
-    nv4_call call = nv4_workload_call(link->workload, index);
-    return nv4_public_call_run(&(nv4_public_call){link->plan, nvfp4_plan_problem(link->plan), &call,
-                                                  nvfp4_plan_workspace_size(link->plan), link->workload->rig->stream});
-}
-
 /* Holds the newest link to the reference, on a workload that takes the place of the last one's. */
 static nvfp4_status check_link(const nv4_links *c, nv4_workload **workload)
 {
@@ -48,7 +35,7 @@ static nvfp4_status check_link(const nv4_links *c, nv4_workload **workload)
     *workload = NULL;
     NV4_TRY(nv4_rig_reserve(c->rig, &c->rig->workspace, workspace_bytes));
     NV4_TRY(nv4_workload_create(c->rig, nvfp4_plan_problem(plan), workload));
-    return nv4_check(*workload, workspace_bytes, run_checked, &(checked_link){plan, *workload}, &error);
+    return nv4_check(*workload, workspace_bytes, nv4_subject_run, &(nv4_subject){plan, *workload}, &error);
 }
 
 typedef struct reader {
@@ -109,29 +96,27 @@ static void report(session *s, const char *name, int64_t tokens, double us, doub
     nv4_table_cell(&s->table, "%.1f%%", 100 * floor_us / us);
 }
 
+static void release_links(nv4_links *c)
+{
+    nv4_rig_release(c->rig, &c->memory);
+    for (int i = 0; i < c->count; i++)
+        nvfp4_plan_destroy(c->plans[i]);
+}
+
 static nvfp4_status measure(session *s, const char *name, const nv4_problems *problems)
 {
-    nv4_workload *workload = NULL;
-    nv4_links c = {.rig = s->rig, .layers = s->layers};
-    nvfp4_status status = NVFP4_OK;
-    for (int i = 0; i < problems->count && status == NVFP4_OK; i++) {
+    nv4_workload *workload NV4_FREED = NULL;
+    nv4_links c NV4_CLEANUP(release_links) = {.rig = s->rig, .layers = s->layers};
+    for (int i = 0; i < problems->count; i++) {
         nv4_progress("%s", problems->items[i].text);
-        status = add_link(&c, s->context, &s->planning, problems->items[i].text);
-        if (status == NVFP4_OK)
-            status = check_link(&c, &workload);
+        NV4_TRY(add_link(&c, s->context, &s->planning, problems->items[i].text));
+        NV4_TRY(check_link(&c, &workload));
     }
     double us = 0, floor_us = 0;
-    if (status == NVFP4_OK)
-        status = time_chain(&c, workload, &us, &floor_us);
+    NV4_TRY(time_chain(&c, workload, &us, &floor_us));
     nv4_progress(NULL);
-    if (status == NVFP4_OK)
-        report(s, name, nvfp4_plan_problem(c.plans[0])->tokens, us, floor_us);
-    free(workload);
-    if (c.memory.address)
-        s->rig->driver->cuMemFree(c.memory.address);
-    for (int i = 0; i < c.count; i++)
-        nvfp4_plan_destroy(c.plans[i]);
-    return status;
+    report(s, name, nvfp4_plan_problem(c.plans[0])->tokens, us, floor_us);
+    return NVFP4_OK;
 }
 
 /* Its fused QKV, output, gated and down products. tools/peers/chain.py has the same. */
@@ -142,20 +127,17 @@ static nvfp4_status measure_qwen(session *s, int tokens)
                                             {"dual:n=12288,k=4096", "norm=rms"},
                                             {"gemm:n=4096,k=12288", "residual=1"}};
     static const char *const names[] = {"in-turn", "early", "early-with-norms"};
-    nvfp4_status status = NVFP4_OK;
-    for (int form = 0; form < NV4_COUNT(names) && status == NVFP4_OK; form++) {
-        nv4_problems problems = {0};
-        for (int i = 0; i < NV4_COUNT(shapes) && status == NVFP4_OK; i++) {
+    for (int form = 0; form < NV4_COUNT(names); form++) {
+        nv4_problems problems NV4_CLEANUP(nv4_problems_free) = {0};
+        for (int i = 0; i < NV4_COUNT(shapes); i++) {
             char text[128];
             snprintf(text, sizeof text, "%s,m=%d,input=bf16,constant_weights=%d%s%s", shapes[i][0], tokens, form > 0,
                      form > 1 ? "," : "", form > 1 ? shapes[i][1] : "");
-            status = nv4_problems_add(&problems, text, NULL);
+            NV4_TRY(nv4_problems_add(&problems, text, NULL));
         }
-        if (status == NVFP4_OK)
-            status = measure(s, names[form], &problems);
-        nv4_problems_free(&problems);
+        NV4_TRY(measure(s, names[form], &problems));
     }
-    return status;
+    return NVFP4_OK;
 }
 
 static nvfp4_status measure_all(session *s)
@@ -181,6 +163,7 @@ nvfp4_status nv4_bench_chains(const nv4_options *options, nvfp4_effort effort, i
     s.planning.effort = effort;
     nv4_table_headings(&s.table, "chain|tokens|a layer|its read|bandwidth");
     nvfp4_status status = measure_all(&s);
+    nv4_progress(NULL);
     if (options->json && s.printed > 0)
         nv4_json_end_array(stdout, s.printed);
     if (!options->json && status == NVFP4_OK)

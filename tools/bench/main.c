@@ -135,8 +135,6 @@ static bool recover(void *user, const char *why)
     bool was_measuring = bench->results->gpu[0] && bench->results->done < bench->results->count;
     if (was_measuring)
         fail_current(bench, why);
-    else
-        nv4_say("the work stopped: %s", why);
     return was_measuring;
 }
 

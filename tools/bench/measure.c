@@ -12,21 +12,15 @@
 /* In a longer pass, the clock that a rival left behind does not matter. */
 static const double SHORT_PASS_US = 10000;
 
-typedef struct subject {
-    const nvfp4_plan *plan;
-    int choice;
-    nv4_workload *workload;
-} subject;
-
-static nv4_public_call public_call(const subject *s, const nv4_call *call)
+static nv4_public_call public_call(const nv4_subject *s, const nv4_call *call)
 {
     return (nv4_public_call){s->plan, &s->workload->problem, call, nvfp4_plan_workspace_size(s->plan),
                              s->workload->rig->stream};
 }
 
-static nvfp4_status run(void *user, int index)
+nvfp4_status nv4_subject_run(void *user, int index)
 {
-    const subject *s = user;
+    const nv4_subject *s = user;
     nv4_call call = nv4_workload_call(s->workload, index);
     nv4_public_call arguments = public_call(s, &call);
     return nv4_public_call_run(&arguments);
@@ -60,10 +54,10 @@ static void settle_peak(nv4_bench *bench)
         *peak = (nv4_peak){measured, NV4_PEAK_CUBLAS, true};
 }
 
-static nvfp4_status time_beside_floor(const nv4_bench *bench, subject *s, nv4_result *result)
+static nvfp4_status time_beside_floor(const nv4_bench *bench, nv4_subject *s, nv4_result *result)
 {
     nv4_workload *workload = s->workload;
-    nv4_contender contenders[1 + NV4_MAX_STAGES] = {{.run = run, .user = s, .calls = workload->calls}};
+    nv4_contender contenders[1 + NV4_MAX_STAGES] = {{.run = nv4_subject_run, .user = s, .calls = workload->calls}};
     nv4_reader readers[NV4_MAX_STAGES];
     const nv4_work *work = &workload->work;
     double flops_per_us = 1e6 * bench->results->peak.tflops;
@@ -80,33 +74,34 @@ static nvfp4_status time_beside_floor(const nv4_bench *bench, subject *s, nv4_re
     return NVFP4_OK;
 }
 
-static nvfp4_status check_and_time(nv4_bench *bench, subject *s, nv4_result *result)
+static nvfp4_status check_and_time(nv4_bench *bench, nv4_subject *s, int choice, nv4_result *result)
 {
     nv4_rig *rig = bench->rig;
     size_t workspace_bytes = nvfp4_plan_workspace_size(s->plan);
     NV4_TRY(nv4_rig_reserve(rig, &rig->workspace, workspace_bytes));
     double start = nv4_seconds();
     nv4_watchdog_arm(bench->watchdog, s->workload->work.flops[0] / (1e12 * bench->results->peak.tflops));
-    NV4_TRY(nv4_check(s->workload, workspace_bytes, run, s, &result->error));
+    NV4_TRY(nv4_check(s->workload, workspace_bytes, nv4_subject_run, s, &result->error));
     double call_seconds = nv4_seconds() - start;
 
     nv4_watchdog_arm(bench->watchdog, 4 * NV4_FULL_REPLAYS * s->workload->calls * call_seconds);
     if (bench->results->with_overheads) {
         nv4_call call = nv4_workload_call(s->workload, 0);
         nv4_public_call arguments = public_call(s, &call);
-        NV4_TRY(nv4_measure_host_time(rig, &arguments, s->choice, &result->overheads));
+        NV4_TRY(nv4_measure_host_time(rig, &arguments, choice, &result->overheads));
     }
     return time_beside_floor(bench, s, result);
 }
 
 static nvfp4_status measure_plan(nv4_bench *bench, const nvfp4_plan *plan, nv4_result *result)
 {
-    subject s = {.plan = plan};
+    nv4_subject s = {.plan = plan};
     nvfp4_choice_info choice;
     nvfp4_choice_info_init(&choice);
-    for (;; s.choice++) {
-        NV4_TRY(nvfp4_plan_get_choice(plan, s.choice, &choice));
-        if (choice.max_m >= result->tokens || s.choice == nvfp4_plan_choice_count(plan) - 1)
+    int index = 0;
+    for (;; index++) {
+        NV4_TRY(nvfp4_plan_get_choice(plan, index, &choice));
+        if (choice.max_m >= result->tokens || index == nvfp4_plan_choice_count(plan) - 1)
             break;
     }
     snprintf(result->variant, sizeof result->variant, "%s", choice.variant);
@@ -120,7 +115,7 @@ static nvfp4_status measure_plan(nv4_bench *bench, const nvfp4_plan *plan, nv4_r
     NV4_TRY(nv4_workload_create(bench->rig, &exact, &s.workload));
     nvfp4_status status = nv4_workload_expect(s.workload, choice.compute);
     if (status == NVFP4_OK)
-        status = check_and_time(bench, &s, result);
+        status = check_and_time(bench, &s, index, result);
     nv4_watchdog_arm(bench->watchdog, -1);
     free(s.workload);
     return status;

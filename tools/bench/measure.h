@@ -4,7 +4,7 @@
 
 #include "bench/results.h"
 #include "cli/worker.h"
-#include "tune/rig.h"
+#include "tune/workload.h"
 
 typedef struct nv4_bench {
     const nv4_options *options;
@@ -16,5 +16,13 @@ typedef struct nv4_bench {
 } nv4_bench;
 
 nvfp4_status nv4_bench_measure(nv4_bench *bench, nv4_result *result);
+
+typedef struct nv4_subject {
+    const nvfp4_plan *plan;
+    nv4_workload *workload;
+} nv4_subject;
+
+/* A contender's `run`, on an nv4_subject. */
+nvfp4_status nv4_subject_run(void *user, int index);
 
 #endif

@@ -2,76 +2,64 @@
 
 #include <string.h>
 
-/* The fields that every dense product names alike. */
-#define SET_COMMON(args, run)                          \
-    do {                                               \
-        (args).input = (run)->call->input;             \
-        (args).output = (run)->call->output;           \
-        (args).workspace = (run)->call->workspace;     \
-        (args).workspace_size = (run)->workspace_size; \
-    } while (0)
+/* Declares `call`, and `args` with the fields that every dense product names alike. */
+#define START_ARGS(type)              \
+    const nv4_call *call = run->call; \
+    type args;                        \
+    type##_init(&args);               \
+    args.input = call->input;         \
+    args.output = call->output;       \
+    args.workspace = call->workspace; \
+    args.workspace_size = run->workspace_size
 
-#define SET_OUTPUT_SCALES(args, call) \
-    ((args).output_scales = (call)->output_scales, (args).output_global_scale = (call)->output_global_scale)
+#define SET_SCALES(side) \
+    (args.side##_scales = call->side##_scales, args.side##_global_scale = call->side##_global_scale)
+
+/* The fields that start with `name`, from the call's `field`. */
+#define SET_PROJECTION(name, field)                                                     \
+    (args.name##_weights = call->field.values, args.name##_scales = call->field.scales, \
+     args.name##_bias = call->field.bias, args.name##_global_scale = call->field.global_scale[0])
 
 static nvfp4_status run_gemv(const nv4_public_call *run)
 {
-    const nv4_call *call = run->call;
-    nvfp4_gemv_args args;
-    nvfp4_gemv_args_init(&args);
-    SET_COMMON(args, run);
+    START_ARGS(nvfp4_gemv_args);
     args.weights = call->weights.values;
     args.weight_scales = call->weights.scales;
     args.weight_global_scale = call->weights.global_scale[0];
-    args.input_scales = call->input_scales;
-    args.input_global_scale = call->input_global_scale;
+    SET_SCALES(input);
     return nvfp4_run_gemv(run->plan, &args, run->stream);
 }
 
 static nvfp4_status run_gemm(const nv4_public_call *run)
 {
-    const nv4_call *call = run->call;
-    nvfp4_gemm_args args;
-    nvfp4_gemm_args_init(&args);
-    SET_COMMON(args, run);
+    START_ARGS(nvfp4_gemm_args);
     args.m = call->tokens;
     args.weights = call->weights.values;
     args.weight_scales = call->weights.scales;
     args.bias = call->weights.bias;
     memcpy(args.weight_global_scale, call->weights.global_scale,
            (size_t)run->problem->segment_count * sizeof(nvfp4_global_scale));
-    args.input_scales = call->input_scales;
-    args.input_global_scale = call->input_global_scale;
+    SET_SCALES(input);
     args.clamp_limit = call->clamp_limit;
     args.residual = call->residual;
     args.norm_weight = call->norm_weight;
     args.norm_eps = call->norm_eps;
-    SET_OUTPUT_SCALES(args, call);
+    SET_SCALES(output);
     return nvfp4_run_gemm(run->plan, &args, run->stream);
 }
 
 static nvfp4_status run_dual(const nv4_public_call *run)
 {
-    const nv4_call *call = run->call;
-    nvfp4_dual_args args;
-    nvfp4_dual_args_init(&args);
-    SET_COMMON(args, run);
+    START_ARGS(nvfp4_dual_args);
     args.m = call->tokens;
-    args.gate_weights = call->gate.values;
-    args.gate_scales = call->gate.scales;
-    args.gate_bias = call->gate.bias;
-    args.gate_global_scale = call->gate.global_scale[0];
-    args.up_weights = call->weights.values;
-    args.up_scales = call->weights.scales;
-    args.up_bias = call->weights.bias;
-    args.up_global_scale = call->weights.global_scale[0];
-    args.input_scales = call->input_scales;
-    args.input_global_scale = call->input_global_scale;
+    SET_PROJECTION(gate, gate);
+    SET_PROJECTION(up, weights);
+    SET_SCALES(input);
     args.clamp_limit = call->clamp_limit;
     args.alpha = call->alpha;
     args.norm_weight = call->norm_weight;
     args.norm_eps = call->norm_eps;
-    SET_OUTPUT_SCALES(args, call);
+    SET_SCALES(output);
     return nvfp4_run_dual(run->plan, &args, run->stream);
 }
 
@@ -88,51 +76,32 @@ static nvfp4_status run_grouped(const nv4_public_call *run)
 
 static nvfp4_status run_experts(const nv4_public_call *run)
 {
-    const nv4_call *call = run->call;
-    nvfp4_experts_args args;
-    nvfp4_experts_args_init(&args);
-    SET_COMMON(args, run);
+    START_ARGS(nvfp4_experts_args);
     args.m = call->tokens;
     args.offsets = call->routing;
     args.weights = call->weights.values;
     args.weight_scales = call->weights.scales;
     args.weight_global_scale = call->weights.global_scale[0];
-    args.gate_weights = call->gate.values;
-    args.gate_scales = call->gate.scales;
-    args.gate_global_scale = call->gate.global_scale[0];
-    args.input_scales = call->input_scales;
-    args.input_global_scale = call->input_global_scale;
+    SET_PROJECTION(gate, gate);
+    SET_SCALES(input);
     args.clamp_limit = call->clamp_limit;
     args.alpha = call->alpha;
     args.bias = call->weights.bias;
-    args.gate_bias = call->gate.bias;
-    SET_OUTPUT_SCALES(args, call);
+    SET_SCALES(output);
     return nvfp4_run_experts(run->plan, &args, run->stream);
 }
 
 static nvfp4_status run_moe(const nv4_public_call *run)
 {
-    const nv4_call *call = run->call;
-    nvfp4_moe_args args;
-    nvfp4_moe_args_init(&args);
-    SET_COMMON(args, run);
+    START_ARGS(nvfp4_moe_args);
     args.tokens = call->tokens;
     args.ids = call->routing;
     args.route_weights = call->route_weights;
-    args.gate_weights = call->gate.values;
-    args.gate_scales = call->gate.scales;
-    args.gate_global_scale = call->gate.global_scale[0];
-    args.up_weights = call->weights.values;
-    args.up_scales = call->weights.scales;
-    args.up_global_scale = call->weights.global_scale[0];
-    args.down_weights = call->down.values;
-    args.down_scales = call->down.scales;
-    args.down_global_scale = call->down.global_scale[0];
+    SET_PROJECTION(gate, gate);
+    SET_PROJECTION(up, weights);
+    SET_PROJECTION(down, down);
     args.clamp_limit = call->clamp_limit;
     args.alpha = call->alpha;
-    args.gate_bias = call->gate.bias;
-    args.up_bias = call->weights.bias;
-    args.down_bias = call->down.bias;
     args.expert_map = call->expert_map;
     args.residual = call->residual;
     args.norm_weight = call->norm_weight;
@@ -150,7 +119,7 @@ static nvfp4_status run_quantize(const nv4_public_call *run)
     args.m = call->tokens;
     args.input = call->input;
     args.output = call->output;
-    SET_OUTPUT_SCALES(args, call);
+    SET_SCALES(output);
     return nvfp4_run_quantize(run->plan, &args, run->stream);
 }
 

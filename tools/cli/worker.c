@@ -109,8 +109,10 @@ static int supervise(const nv4_worker *worker, const sigset_t *signals)
             snprintf(why, sizeof why, "it hung: no result %g s after one was due", worker->time_limit);
         else
             snprintf(why, sizeof why, "the process running it died: %s", strsignal(WTERMSIG(status)));
-        if (!worker->recover(worker->user, why))
+        if (!worker->recover(worker->user, why)) {
+            nv4_say("the work stopped: %s", why);
             return NV4_EXIT_FAILED;
+        }
     }
     return NV4_EXIT_INTERRUPTED;
 }

@@ -102,8 +102,7 @@ nvfp4_status survey_decode_step(const nvfp4_problem problems[LAYER_PRODUCTS], dr
     step_survey s = {.context = context, .chain.rig = rig};
     nvfp4_status status = time_step(&s, problems, state);
     free(s.workload);
-    if (s.chain.memory.address)
-        rig->driver->cuMemFree(s.chain.memory.address);
+    nv4_rig_release(rig, &s.chain.memory);
     for (int i = 0; i < LAYER_PRODUCTS * MOST_PICKS; i++)
         nvfp4_plan_destroy(s.plans[i / MOST_PICKS][i % MOST_PICKS]);
     return status;

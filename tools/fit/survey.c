@@ -45,7 +45,7 @@ static nvfp4_status start_subject(survey *all, int index)
         if (draws == MOST_DRAWS)
             return nv4_fail(NVFP4_ERROR_INVALID_ARGUMENT, "--match fits none of %d problems", MOST_DRAWS);
         NV4_TRY(draw_problem(all->state, &s->picked.problem));
-        char *text = nv4_needed(nv4_problem_text(&s->picked.problem));
+        char *text = nv4_problem_text(&s->picked.problem);
         matches = regexec(&all->wanted, text, 0, NULL, 0) == 0;
         free(text);
     }

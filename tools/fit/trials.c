@@ -1,15 +1,10 @@
 #include "trials.h"
 
+#include "cli/output.h"
+
 #include <errno.h>
-#include <json.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-
-static nvfp4_status out_of_memory(void)
-{
-    return nv4_fail(NVFP4_ERROR_OUT_OF_MEMORY, "out of memory for the trials");
-}
 
 static nvfp4_status find_problem(trial_set *set, const char *text, timed_problem **found)
 {
@@ -18,13 +13,10 @@ static nvfp4_status find_problem(trial_set *set, const char *text, timed_problem
         if (strcmp((*found)->text, text) == 0)
             return NVFP4_OK;
     }
-    timed_problem *problems = realloc(set->problems, (size_t)(set->problem_count + 1) * sizeof *problems);
-    if (!problems)
-        return out_of_memory();
-    set->problems = problems;
-    *found = &problems[set->problem_count++];
-    **found = (timed_problem){.text = strdup(text)};
-    return (*found)->text ? nv4_problem_parse(text, &(*found)->problem) : out_of_memory();
+    set->problems = nv4_needed(realloc(set->problems, (size_t)(set->problem_count + 1) * sizeof *set->problems));
+    *found = &set->problems[set->problem_count++];
+    **found = (timed_problem){.text = nv4_needed(strdup(text))};
+    return nv4_problem_parse(text, &(*found)->problem);
 }
 
 /* The survey says how many clusters its card held. */
@@ -56,13 +48,10 @@ static nvfp4_status add_trial(trial_set *set, nv4_target *target, const json_obj
         if (problem->variants[i].variant.family == timed.variant.family &&
             memcmp(problem->variants[i].variant.knobs, timed.variant.knobs, sizeof timed.variant.knobs) == 0)
             return NVFP4_OK;
-    timed_variant *variants = realloc(problem->variants, (size_t)(problem->count + 1) * sizeof *variants);
-    if (!variants)
-        return out_of_memory();
-    problem->variants = variants;
+    problem->variants = nv4_needed(realloc(problem->variants, (size_t)(problem->count + 1) * sizeof timed));
     if (problem->count == 0 || timed.us < problem->best_us)
         problem->best_us = timed.us;
-    variants[problem->count++] = timed;
+    problem->variants[problem->count++] = timed;
     set->variant_count++;
     return NVFP4_OK;
 }

@@ -141,16 +141,11 @@ static nvfp4_status run(nv4_rig *rig, const nvfp4_plan *plan, const matrix *inpu
 static nvfp4_status check_plan(nv4_rig *rig, const nvfp4_plan *plan, pattern p)
 {
     const nvfp4_problem *problem = nvfp4_plan_problem(plan);
-    matrix input = make_matrix(p, true, problem->input_type, problem->tokens, problem->k);
-    matrix weights = make_matrix(p, false, NVFP4_TYPE_FP4, problem->rows, problem->k);
-    float *output = nv4_needed(calloc((size_t)(input.rows * weights.rows), sizeof *output));
-    nvfp4_status status = run(rig, plan, &input, &weights, output);
-    if (status == NVFP4_OK)
-        status = compare(p, &input, &weights, output);
-    free(output);
-    free_matrix(&input);
-    free_matrix(&weights);
-    return status;
+    matrix input NV4_CLEANUP(free_matrix) = make_matrix(p, true, problem->input_type, problem->tokens, problem->k);
+    matrix weights NV4_CLEANUP(free_matrix) = make_matrix(p, false, NVFP4_TYPE_FP4, problem->rows, problem->k);
+    float *output NV4_FREED = nv4_needed(calloc((size_t)(input.rows * weights.rows), sizeof *output));
+    NV4_TRY(run(rig, plan, &input, &weights, output));
+    return compare(p, &input, &weights, output);
 }
 
 /* `failure` is NULL if the case passed. */
@@ -218,8 +213,6 @@ static bool recover(void *user, const char *why)
     bool was_running = t->is_running;
     if (was_running)
         finish_case(t, why);
-    else
-        nv4_say("the work stopped: %s", why);
     return was_running;
 }
 

@@ -86,7 +86,6 @@ static nvfp4_status take_result(const filler *f, const nvfp4_problem *shape, int
 typedef struct pin_list {
     const char **texts;
     int *numbers;
-    nv4_tune_result *results;
     int count;
     char whole[NV4_VARIANT_TEXT_CAPACITY];
 } pin_list;
@@ -124,10 +123,15 @@ static int count_wrong(const nv4_ledger *ledger)
     return count;
 }
 
-static nvfp4_status search_pins(filler *f, const nvfp4_problem *shape, pin_list *pins)
+static nvfp4_status tune_shape(filler *f, const nvfp4_problem *shape)
 {
-    NV4_TRY(list_pins(f, shape, pins));
-    if (pins->count == 0)
+    size_t most = (size_t)f->options->pin_count;
+    const char **texts NV4_FREED = (const char **)nv4_needed(calloc(most, sizeof(const char *)));
+    int *numbers NV4_FREED = nv4_needed(calloc(most, sizeof *numbers));
+    nv4_tune_result *results NV4_FREED = nv4_needed(calloc(most, sizeof *results));
+    pin_list pins = {texts, numbers, .count = 0};
+    NV4_TRY(list_pins(f, shape, &pins));
+    if (pins.count == 0)
         return NVFP4_OK;
     NV4_TRY(nv4_cache_check_writable(nv4_jit_cache(f->jit)));
     if (!f->rig)
@@ -136,34 +140,21 @@ static nvfp4_status search_pins(filler *f, const nvfp4_problem *shape, pin_list 
     nv4_problems_get(&f->options->problems, f->at->problem, &range);
     nv4_search search = {.problem = shape,
                          .min_tokens = range.min_tokens,
-                         .pins = pins->texts,
-                         .pin_count = pins->count,
+                         .pins = texts,
+                         .pin_count = pins.count,
                          .budget_seconds = f->settings->budget,
                          .exhaustive = f->settings->exhaustive,
                          .with_untuned = f->options->variants.count == 0};
     uint64_t before = compiles(f);
-    nvfp4_status searched = nv4_ledger_search(f->ledger, f->rig, search, pins->results);
-    row_for(f, pins->numbers[0])->compiled += (int)(compiles(f) - before);
-    row_for(f, pins->numbers[0])->wrong += count_wrong(f->ledger);
-    for (int i = 0; i < pins->count; i++) {
-        nvfp4_status status = searched ? searched : take_result(f, shape, pins->numbers[i], &pins->results[i]);
+    nvfp4_status searched = nv4_ledger_search(f->ledger, f->rig, search, results);
+    row_for(f, numbers[0])->compiled += (int)(compiles(f) - before);
+    row_for(f, numbers[0])->wrong += count_wrong(f->ledger);
+    for (int i = 0; i < pins.count; i++) {
+        nvfp4_status status = searched ? searched : take_result(f, shape, numbers[i], &results[i]);
         if (status != NVFP4_OK)
-            NV4_TRY(fail_row(f, pins->numbers[i], status));
+            NV4_TRY(fail_row(f, numbers[i], status));
     }
     return NVFP4_OK;
-}
-
-static nvfp4_status tune_shape(filler *f, const nvfp4_problem *shape)
-{
-    size_t count = (size_t)f->options->pin_count;
-    pin_list pins = {.texts = (const char **)nv4_needed(calloc(count, sizeof(const char *))),
-                     .numbers = nv4_needed(calloc(count, sizeof(int))),
-                     .results = nv4_needed(calloc(count, sizeof(nv4_tune_result)))};
-    nvfp4_status status = search_pins(f, shape, &pins);
-    free((void *)pins.texts);
-    free(pins.numbers);
-    free(pins.results);
-    return status;
 }
 
 /* ---- One problem ------------------------------------------------------------------------------ */

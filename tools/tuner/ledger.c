@@ -177,10 +177,8 @@ static int run_job(void *user)
 static bool recover(void *user, const char *why)
 {
     nv4_ledger *ledger = ((const job *)user)->ledger;
-    if (!ledger->running) {
-        nv4_say("the work stopped: %s", why);
+    if (!ledger->running)
         return false;
-    }
     if (!ledger->has_suspect) {
         snprintf(ledger->failure, sizeof ledger->failure, "the search stopped: %s", why);
         return true;
