@@ -126,6 +126,8 @@ Test(input, a_seed_draws_the_sweep)
     RUN(0, "NVFP4_SIM_DEVICES=none bench --dry-run --json --suite sweep --seed 1 --shard 0/10");
     assert_array(COUNTS);
     cr_assert_str_eq(field(COUNTS - 1, "problem"), "gemm:m=6358,n=2560,k=8192,input=bf16");
+    RUN(0, "bench --dry-run --json --suite sweep --seed 1 --shard 0/10 --compute fp8");
+    cr_assert_str_eq(field(COUNTS - 1, "problem"), "gemm:m=6358,n=2560,k=8192,input=bf16,compute=fp8");
 
     for (int seed = 2; seed < 22; seed++) {
         char command[64];
