@@ -40,8 +40,4 @@ nv4_jit_counters nv4_jit_get_counters(const nv4_jit *jit);
 /* Appends a kernel's whole PTX module. */
 nvfp4_status nv4_kernel_ptx(const nv4_kernel_spec *kernel, const nv4_target *target, nv4_text *ptx);
 
-/* Compiles a kernel for any target, past the cache, only to say what the assembler made of it. */
-nvfp4_status nv4_kernel_inspect(nv4_jit *jit, const nv4_kernel_spec *kernel, const nv4_target *target,
-                                nv4_compile_report *report);
-
 #endif

@@ -3,6 +3,7 @@
 #include "draw.h"
 #include "jit/jit.h"
 #include "support/host.h"
+#include "support/inspect.h"
 
 #include <criterion/criterion.h>
 #include <math.h>

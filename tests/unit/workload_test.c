@@ -3,6 +3,7 @@
 #include "format/numbers.h"
 #include "support/device.h"
 #include "support/host.h"
+#include "support/inspect.h"
 #include "support/operands.h"
 #include "support/reference.h"
 #include "tune/timing.h"
