@@ -47,6 +47,7 @@ template_files = files(
   'product/layout.ptx',
   'product/multiply_mma.ptx',
   'product/multiply_wgmma.ptx',
+  'product/natural.ptx',
   'product/produce.ptx',
   'product/reduce.ptx',
   'product/ring.ptx',

@@ -53,6 +53,12 @@ static const char *pair_order(const nv4_tiling *tiling, const nv4_phase *phase)
     return phase->product.fp4_input || for_input < for_weights ? "spread" : "adjacent";
 }
 
+static int bf16_shortfall(const nv4_tiling *tiling, const nv4_phase *phase)
+{
+    enum { OF_NATURAL_ORDER = 2 }; /* see templates/product/natural.ptx */
+    return tiling->wgmma && !phase->product.staged ? OF_NATURAL_ORDER : tiling->multiplier->bf16_shortfall;
+}
+
 static void set_tiling_values(const nv4_tiling *tiling, const nv4_geometry *geometry, nv4_values *values)
 {
     nv4_set_band_values(tiling, geometry, values);
@@ -160,9 +166,9 @@ static void set_output_values(const nv4_recipe *recipe, const nv4_phase *phase, 
     const nv4_step *step = &recipe->problem.steps[phase->step];
     nv4_strides strides =
         nv4_kernel_strides(&phase->product, &step->output, &step->output.values, recipe->problem.tokens);
-    const nv4_multiplier *multiplier = nv4_pipeline_of(recipe)->tiling.multiplier;
-    int decoded_operands = multiplier->takes_fp4 ? 0 : 1 + nv4_has_fp4_input(step);
-    int shortfall = phase->input.format->type == NVFP4_TYPE_BF16 ? multiplier->bf16_shortfall : 0;
+    const nv4_tiling *tiling = &nv4_pipeline_of(recipe)->tiling;
+    int decoded_operands = tiling->multiplier->takes_fp4 ? 0 : 1 + nv4_has_fp4_input(step);
+    int shortfall = phase->input.format->type == NVFP4_TYPE_BF16 ? bf16_shortfall(tiling, phase) : 0;
     nv4_set_number(values, "decode_exponent", (int64_t)decoded_operands * NV4_DECODE_EXPONENT + shortfall);
     nv4_set_number(values, "output_row_stride", strides.row);
     nv4_set_number(values, "output_scale_pitch", step->output.scales.strides.row);
