@@ -5,11 +5,11 @@
 /* Each list ends with 0. Records are stored by edge, so none may ever be taken out. */
 static const int64_t *edges_of(const nvfp4_problem *problem)
 {
-    /* Experts choose a width for each of their groups, and always fill the GPU. A dense product's best
-     * tiling changes each time that its tiles fill another wave. */
+    /* A dense product's best tiling changes each time that its tiles fill another wave, and a layer's each time that
+     * its experts' tokens outgrow a band. */
     static const int64_t dense[] = {1,   8,   16,  32,  48,  64,   96,   128,  160,  192, 256,
                                     320, 384, 512, 640, 768, 1024, 1536, 2048, 4096, 0};
-    static const int64_t layer[] = {1, 4, 8, 16, 32, 64, 128, 256, 512, 1024, 2048, 4096, 0};
+    static const int64_t layer[] = {1, 4, 8, 16, 32, 64, 128, 192, 256, 384, 512, 768, 1024, 1536, 2048, 3072, 4096, 0};
     static const int64_t experts[] = {1, 8, 16, 32, 64, 128, 256, 512, 1024, 2048, 0};
     static const int64_t none[] = {0};
     if (problem->steps->kind != NV4_PRODUCT || problem->routing.grouping == NV4_BY_LIST)
