@@ -13,7 +13,7 @@ static nv4_source source_of(const nv4_kernel_spec *spec, const nv4_target *targe
     return (nv4_source){.name = spec->name,
                         .body = body ? body : "",
                         .target = target->name,
-                        .ptx_version = target->ptx_version,
+                        .ptx_version = (int)nv4_max(target->ptx_version, spec->ptx_version),
                         .threads = spec->threads,
                         .min_blocks = spec->min_blocks,
                         .cluster = spec->cluster,

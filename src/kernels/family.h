@@ -36,6 +36,7 @@ typedef struct nv4_kernel_spec {
     int shared_bytes; /* dynamic */
     bool may_pad;     /* a launch may ask for more of it */
     int param_bytes;
+    int ptx_version;  /* if its instructions need a later one than the target's */
     bool needs_nvrtc; /* it moves registers between warps, which nvJitLink drops */
     bool follows;     /* it may start before the kernel before it ends */
     /* The start of the parameters, as far as the plan knows them. See kernels/params.h. */

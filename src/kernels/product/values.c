@@ -1,7 +1,7 @@
 /* The template values and the ready parameters of templates/product.ptx. */
 #include "kernels/product/params.h"
 
-enum { WIDEST_ACCESS = 16 };
+enum { WIDEST_ACCESS = 16, ASYNC_STORE_PTX_VERSION = 81 };
 
 /* What a list's groups have in common. Every other problem is like a list of one. */
 typedef struct extents {
@@ -235,6 +235,7 @@ void nv4_add_product(nv4_recipe *recipe, const nv4_phase *phase)
     kernel->cluster = geometry->cluster * geometry->team;
     kernel->shared_bytes = geometry->shared_bytes;
     kernel->may_pad = true;
+    kernel->ptx_version = geometry->cluster > 1 ? ASYNC_STORE_PTX_VERSION : 0;
     kernel->needs_nvrtc = geometry->consumer_registers != 0;
 
     extents all = extents_of(&recipe->problem, &phase->product);
