@@ -58,7 +58,11 @@ static int counts_of(const nv4_options *options, const nv4_listed *listed, const
 {
     if (!listed->suite || strcmp(listed->suite, NV4_SWEEP) != 0)
         return nv4_problem_buckets(problem, tokens);
-    nv4_sweep_counts(listed->text, options->seed, tokens);
+    /* Every arithmetic is timed at the same counts. */
+    nvfp4_problem plain = *problem;
+    plain.compute = NVFP4_COMPUTE_EXACT;
+    char *layer NV4_FREED = nv4_problem_text(&plain);
+    nv4_sweep_counts(layer, options->seed, tokens);
     return NV4_SWEEP_COUNTS;
 }
 

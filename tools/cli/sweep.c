@@ -153,16 +153,11 @@ void nv4_sweep_counts(const char *layer, int64_t seed, int64_t tokens[NV4_SWEEP_
     static const double spans[][2] = {{10, 64}, {66, 128}, {130, 256}, {258, 512}, {514, 2048}, {2050, MAX_TOKENS}};
     _Static_assert(NV4_COUNT(fixed) + NV4_COUNT(spans) == NV4_SWEEP_COUNTS, "every count has one source");
 
-    /* Every arithmetic is timed at the same counts. */
-    char exact[128];
-    const char *compute = strstr(layer, ",compute=");
-    snprintf(exact, sizeof exact, "%.*s", (int)(compute ? (size_t)(compute - layer) : strlen(layer)), layer);
-
     for (int i = 0; i < NV4_COUNT(fixed); i++)
         tokens[i] = fixed[i];
     for (int i = 0; i < NV4_COUNT(spans); i++) {
         double least = spans[i][0], end = spans[i][1] + 1;
-        int64_t count = (int64_t)(least * pow(end / least, draw(seed, exact, i)));
+        int64_t count = (int64_t)(least * pow(end / least, draw(seed, layer, i)));
         bool is_fixed = bsearch(&count, fixed, NV4_COUNT(fixed), sizeof *fixed, compare_counts);
         tokens[NV4_COUNT(fixed) + i] = count - is_fixed;
     }

@@ -14,7 +14,7 @@ nvfp4_status nv4_sweep_add(nv4_problems *problems, int64_t seed);
 /* Whether any seed could draw a layer with the sizes in this text. */
 bool nv4_sweep_holds(const char *problem);
 
-/* The counts at which the seed runs one of those layers, in rising order. */
+/* The counts at which the seed runs one of those layers, in rising order. They follow from its text. */
 void nv4_sweep_counts(const char *layer, int64_t seed, int64_t tokens[NV4_SWEEP_COUNTS]);
 
 #endif
