@@ -4,6 +4,9 @@
 
 #include "jit/choice.h"
 
+/* Plan options with these fields set. The others' defaults are all 0. */
+#define NV4_PLAN_OPTIONS(...) (&(nvfp4_plan_options){.size = sizeof(nvfp4_plan_options), __VA_ARGS__})
+
 /* Lives as long as the context. */
 nv4_jit *nv4_context_jit(const nvfp4_context *context);
 

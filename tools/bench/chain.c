@@ -69,7 +69,7 @@ static nvfp4_status time_chain(nv4_links *c, nv4_workload *workload, double *us,
 
 typedef struct session {
     const nv4_options *options;
-    nvfp4_plan_options planning;
+    nvfp4_effort effort;
     nvfp4_context *context;
     nv4_rig *rig;
     int64_t layers;
@@ -105,11 +105,12 @@ static void release_links(nv4_links *c)
 
 static nvfp4_status measure(session *s, const char *name, const nv4_problems *problems)
 {
+    const nvfp4_plan_options *planning = NV4_PLAN_OPTIONS(.variant = s->options->pins[0], .effort = s->effort);
     nv4_workload *workload NV4_FREED = NULL;
     nv4_links c NV4_CLEANUP(release_links) = {.rig = s->rig, .layers = s->layers};
     for (int i = 0; i < problems->count; i++) {
         nv4_progress("%s", problems->items[i].text);
-        NV4_TRY(add_link(&c, s->context, &s->planning, problems->items[i].text));
+        NV4_TRY(add_link(&c, s->context, planning, problems->items[i].text));
         NV4_TRY(check_link(&c, &workload));
     }
     double us = 0, floor_us = 0;
@@ -157,10 +158,7 @@ nvfp4_status nv4_bench_chains(const nv4_options *options, nvfp4_effort effort, i
     if (layers < 1 || layers > MOST_LAYERS)
         return nv4_fail(NVFP4_ERROR_INVALID_ARGUMENT, "--chain is %" PRId64 "; it must be from 1 to %d layers", layers,
                         MOST_LAYERS);
-    session s = {.options = options, .layers = layers, .table = {"lrrrr"}};
-    nvfp4_plan_options_init(&s.planning);
-    s.planning.variant = options->pins[0];
-    s.planning.effort = effort;
+    session s = {.options = options, .effort = effort, .layers = layers, .table = {"lrrrr"}};
     nv4_table_headings(&s.table, "chain|tokens|a layer|its read|bandwidth");
     nvfp4_status status = measure_all(&s);
     nv4_progress(NULL);

@@ -129,12 +129,9 @@ nvfp4_status nv4_bench_measure(nv4_bench *bench, nv4_result *result)
         NV4_TRY(nv4_measure_planning(bench->options, &problem, &result->overheads));
     }
     nv4_problems_get(&bench->options->problems, result->problem, &problem);
-    nvfp4_plan_options options;
-    nvfp4_plan_options_init(&options);
-    options.variant = bench->options->pins[0];
-    options.effort = bench->effort;
+    const nvfp4_plan_options *options = NV4_PLAN_OPTIONS(.variant = bench->options->pins[0], .effort = bench->effort);
     nvfp4_plan *plan;
-    NV4_TRY(nvfp4_plan_create(bench->context, &problem, &options, &plan));
+    NV4_TRY(nvfp4_plan_create(bench->context, &problem, options, &plan));
     nvfp4_status status = measure_plan(bench, plan, result);
     nvfp4_plan_destroy(plan);
     return status;

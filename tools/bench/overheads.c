@@ -1,5 +1,6 @@
 #include "bench/overheads.h"
 
+#include "api/internal.h"
 #include "api/plan.h"
 #include "cli/output.h"
 #include "tune/timing.h"
@@ -19,14 +20,11 @@ static nvfp4_status time_plan(const nv4_options *options, const char *folder, co
 {
     nvfp4_context_options context_options = options->context;
     context_options.cache_dir = folder;
-    nvfp4_plan_options plan_options;
-    nvfp4_plan_options_init(&plan_options);
-    plan_options.variant = options->pins[0];
     nvfp4_context *context;
     NV4_TRY(nvfp4_context_create(&context_options, &context));
     nvfp4_plan *plan = NULL;
     double start = nv4_seconds();
-    nvfp4_status status = nvfp4_plan_create(context, problem, &plan_options, &plan);
+    nvfp4_status status = nvfp4_plan_create(context, problem, NV4_PLAN_OPTIONS(.variant = options->pins[0]), &plan);
     *milliseconds = 1e3 * (nv4_seconds() - start);
     nvfp4_plan_destroy(plan);
     nvfp4_context_destroy(context);

@@ -1,5 +1,6 @@
 #include "cli/options.h"
 
+#include "api/internal.h"
 #include "cli/output.h"
 #include "cli/sweep.h"
 #include "compile/compile.h"
@@ -120,14 +121,11 @@ nvfp4_status nv4_options_resolve(nv4_options *options, bool needs_problems)
 
 static nvfp4_status check_pin(const nv4_options *options, nvfp4_context *context, const char *pin, bool lenient)
 {
-    nvfp4_plan_options plan_options;
-    nvfp4_plan_options_init(&plan_options);
-    plan_options.variant = pin;
     nvfp4_status status = NVFP4_OK;
     for (int i = 0; i < options->problems.count; i++) {
         nvfp4_problem problem;
         nv4_problems_get(&options->problems, i, &problem);
-        status = nvfp4_supported(context, &problem, &plan_options);
+        status = nvfp4_supported(context, &problem, NV4_PLAN_OPTIONS(.variant = pin));
         if (status != NVFP4_OK)
             nv4_set_error("%.200s: %s", options->problems.items[i].text, nvfp4_last_error());
         if ((status == NVFP4_OK) == lenient)

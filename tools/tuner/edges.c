@@ -165,18 +165,16 @@ static nvfp4_status check_next_case(tally *t, nvfp4_context *context, nv4_rig *r
     const char *name = nv4_family_at(t->family)->name, *only = t->options->family;
     char pin[64];
     snprintf(pin, sizeof pin, "family=%s", name);
-    nvfp4_plan_options options;
-    nvfp4_plan_options_init(&options);
-    options.variant = pin;
+    const nvfp4_plan_options *options = NV4_PLAN_OPTIONS(.variant = pin);
     nvfp4_problem problem;
     NV4_TRY(nv4_problem_parse(CASES[t->next_case].problem, &problem));
-    if ((only && strcasecmp(only, name) != 0) || nvfp4_supported(context, &problem, &options) != NVFP4_OK) {
+    if ((only && strcasecmp(only, name) != 0) || nvfp4_supported(context, &problem, options) != NVFP4_OK) {
         t->next_case++;
         return NVFP4_OK;
     }
     nvfp4_plan *plan = NULL;
     t->is_running = true;
-    nvfp4_status status = nvfp4_plan_create(context, &problem, &options, &plan);
+    nvfp4_status status = nvfp4_plan_create(context, &problem, options, &plan);
     nv4_watchdog_arm(&t->watchdog, 0);
     if (status == NVFP4_OK)
         status = check_plan(rig, plan, CASES[t->next_case].pattern);

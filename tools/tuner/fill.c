@@ -163,12 +163,10 @@ static nvfp4_status tune_shape(filler *f, const nvfp4_problem *shape)
 static nvfp4_status compile_plan(const filler *f, const nvfp4_problem *problem, int pin)
 {
     nv4_row *row = row_for(f, pin);
-    nvfp4_plan_options options;
-    nvfp4_plan_options_init(&options);
-    options.variant = f->options->pins[pin];
     nvfp4_plan *plan;
     uint64_t before = compiles(f);
-    nvfp4_status status = nvfp4_plan_create(f->context, problem, &options, &plan);
+    nvfp4_status status =
+        nvfp4_plan_create(f->context, problem, NV4_PLAN_OPTIONS(.variant = f->options->pins[pin]), &plan);
     row->compiled += (int)(compiles(f) - before);
     if (status != NVFP4_OK)
         return fail_row(f, pin, status);
@@ -219,15 +217,13 @@ static nvfp4_status fill_problem(filler *f)
 static bool holds_every_kernel(const filler *f)
 {
     const nv4_options *options = f->options;
-    nvfp4_plan_options cache_only;
-    nvfp4_plan_options_init(&cache_only);
-    cache_only.effort = NVFP4_EFFORT_CACHE_ONLY;
     for (int i = 0; i < options->problems.count * options->pin_count; i++) {
         nvfp4_problem problem;
         nv4_problems_get(&options->problems, i / options->pin_count, &problem);
-        cache_only.variant = options->pins[i % options->pin_count];
+        const nvfp4_plan_options *cache_only =
+            NV4_PLAN_OPTIONS(.variant = options->pins[i % options->pin_count], .effort = NVFP4_EFFORT_CACHE_ONLY);
         nvfp4_plan *plan;
-        if (nvfp4_plan_create(f->context, &problem, &cache_only, &plan) != NVFP4_OK)
+        if (nvfp4_plan_create(f->context, &problem, cache_only, &plan) != NVFP4_OK)
             return false;
         nvfp4_plan_destroy(plan);
     }
