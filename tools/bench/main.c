@@ -163,7 +163,6 @@ static int measure_and_print(const settings *s, nv4_results *results)
     for (int i = 0; i < results->done && exit_status == NV4_EXIT_OK; i++)
         if (results->items[i].failure[0])
             exit_status = NV4_EXIT_FAILED;
-    nv4_shared_destroy(bench.watchdog, sizeof(nv4_watchdog));
     return exit_status;
 }
 
@@ -174,16 +173,12 @@ static int benchmark(const settings *s)
     int count = list_results(&s->shared, NULL);
     if (count < 0)
         return NV4_EXIT_USAGE;
-    size_t bytes = sizeof(nv4_results) + (size_t)count * sizeof(nv4_result);
-    nv4_results *results = nv4_shared_create(bytes);
+    nv4_results *results = nv4_shared_create(sizeof *results + (size_t)count * sizeof *results->items);
     results->count = list_results(&s->shared, results->items);
-    int exit_status = NV4_EXIT_OK;
-    if (s->dry_run)
-        nv4_results_list(&s->shared, results);
-    else
-        exit_status = measure_and_print(s, results);
-    nv4_shared_destroy(results, bytes);
-    return exit_status;
+    if (!s->dry_run)
+        return measure_and_print(s, results);
+    nv4_results_list(&s->shared, results);
+    return NV4_EXIT_OK;
 }
 
 int main(int argc, char **argv)

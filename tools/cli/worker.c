@@ -21,11 +21,6 @@ void *nv4_shared_create(size_t bytes)
     return nv4_needed(memory == MAP_FAILED ? NULL : memory);
 }
 
-void nv4_shared_destroy(void *memory, size_t bytes)
-{
-    munmap(memory, bytes);
-}
-
 void nv4_watchdog_arm(nv4_watchdog *watchdog, double expected_seconds)
 {
     watchdog->step++;

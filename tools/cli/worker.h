@@ -7,9 +7,8 @@
 #include <stdbool.h>
 #include <stddef.h>
 
-/* Zeroed memory that children share with their parent. Pages cost nothing until they are used. */
+/* Zeroed memory that children share with their parent, until the tool exits. Pages cost nothing until they are used. */
 void *nv4_shared_create(size_t bytes);
-void nv4_shared_destroy(void *memory, size_t bytes);
 
 /* Keep it in shared memory. */
 typedef struct nv4_watchdog {

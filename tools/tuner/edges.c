@@ -247,8 +247,5 @@ int nv4_check_edges(const nv4_settings *settings)
     tally *t = nv4_shared_create(sizeof *t);
     t->options = &settings->shared;
     int exit_status = nv4_worker_run(&(nv4_worker){&t->watchdog, t->options->time_limit, t, work, recover});
-    if (exit_status == NV4_EXIT_OK)
-        exit_status = print_tally(t);
-    nv4_shared_destroy(t, sizeof *t);
-    return exit_status;
+    return exit_status == NV4_EXIT_OK ? print_tally(t) : exit_status;
 }

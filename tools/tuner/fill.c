@@ -289,7 +289,5 @@ int nv4_fill_cache(const nv4_settings *settings)
     for (size_t i = 0; i < row_count && exit_status == NV4_EXIT_OK; i++)
         if (f.at->rows[i].status == NV4_ROW_FAILED)
             exit_status = NV4_EXIT_FAILED;
-    nv4_shared_destroy(f.at, bytes);
-    nv4_ledger_destroy(f.ledger);
     return exit_status;
 }

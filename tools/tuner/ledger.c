@@ -20,11 +20,6 @@ nv4_ledger *nv4_ledger_create(const nv4_settings *settings)
     return ledger;
 }
 
-void nv4_ledger_destroy(nv4_ledger *ledger)
-{
-    nv4_shared_destroy(ledger, sizeof *ledger);
-}
-
 /* ---- Trials ----------------------------------------------------------------------------------- */
 
 /* One write, so that jobs can share a file. */

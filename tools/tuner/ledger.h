@@ -28,7 +28,6 @@ typedef struct nv4_ledger {
 } nv4_ledger;
 
 nv4_ledger *nv4_ledger_create(const nv4_settings *settings);
-void nv4_ledger_destroy(nv4_ledger *ledger);
 
 /* Runs `work` in child processes until one finishes. Returns its exit status. */
 int nv4_ledger_supervise(nv4_ledger *ledger, int (*work)(void *user), void *user);

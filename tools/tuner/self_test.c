@@ -196,13 +196,10 @@ int nv4_self_test(const nv4_settings *settings)
 {
     tester t = {settings, nv4_ledger_create(settings), nv4_shared_create(sizeof(report))};
     int exit_status = nv4_ledger_supervise(t.ledger, work, &t);
-    if (exit_status == NV4_EXIT_OK) {
-        exit_status = print_report(t.report);
-        nv4_flush_output();
-        int edges = nv4_check_edges(settings);
-        exit_status = edges == NV4_EXIT_OK ? exit_status : edges;
-    }
-    nv4_shared_destroy(t.report, sizeof(report));
-    nv4_ledger_destroy(t.ledger);
-    return exit_status;
+    if (exit_status != NV4_EXIT_OK)
+        return exit_status;
+    exit_status = print_report(t.report);
+    nv4_flush_output();
+    int edges = nv4_check_edges(settings);
+    return edges == NV4_EXIT_OK ? exit_status : edges;
 }
