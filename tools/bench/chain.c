@@ -70,8 +70,7 @@ static nvfp4_status time_chain(nv4_links *c, nv4_workload *workload, double *us,
 typedef struct session {
     const nv4_options *options;
     nvfp4_effort effort;
-    nvfp4_context *context;
-    nv4_rig *rig;
+    nv4_gpu gpu;
     int64_t layers;
     nv4_table table;
     int printed;
@@ -107,10 +106,10 @@ static nvfp4_status measure(session *s, const char *name, const nv4_problems *pr
 {
     const nvfp4_plan_options *planning = NV4_PLAN_OPTIONS(.variant = s->options->pins[0], .effort = s->effort);
     nv4_workload *workload NV4_FREED = NULL;
-    nv4_links c NV4_CLEANUP(release_links) = {.rig = s->rig, .layers = s->layers};
+    nv4_links c NV4_CLEANUP(release_links) = {.rig = s->gpu.rig, .layers = s->layers};
     for (int i = 0; i < problems->count; i++) {
         nv4_progress("%s", problems->items[i].text);
-        NV4_TRY(add_link(&c, s->context, planning, problems->items[i].text));
+        NV4_TRY(add_link(&c, s->gpu.context, planning, problems->items[i].text));
         NV4_TRY(check_link(&c, &workload));
     }
     double us = 0, floor_us = 0;
@@ -144,8 +143,8 @@ static nvfp4_status measure_qwen(session *s, int tokens)
 static nvfp4_status measure_all(session *s)
 {
     static const int counts[] = {1, 8, 32};
-    NV4_TRY(nvfp4_context_create(&s->options->context, &s->context));
-    NV4_TRY(nv4_rig_create(nv4_context_jit(s->context), &s->rig));
+    NV4_TRY(nv4_gpu_open(&s->options->context, &s->gpu));
+    NV4_TRY(nv4_gpu_need_rig(&s->gpu));
     if (s->options->problems.count > 0)
         return measure(s, "listed", &s->options->problems);
     for (int i = 0; i < NV4_COUNT(counts); i++)
@@ -167,7 +166,6 @@ nvfp4_status nv4_bench_chains(const nv4_options *options, nvfp4_effort effort, i
     if (!options->json && status == NVFP4_OK)
         nv4_table_print(&s.table);
     nv4_text_free(&s.table.cells);
-    nv4_rig_destroy(s.rig);
-    nvfp4_context_destroy(s.context);
+    nv4_gpu_close(&s.gpu);
     return status;
 }

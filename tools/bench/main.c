@@ -1,4 +1,3 @@
-#include "api/internal.h"
 #include "bench/chain.h"
 #include "bench/measure.h"
 #include "bench/peak.h"
@@ -94,15 +93,15 @@ static void fail_current(const nv4_bench *bench, const char *why)
     bench->results->done++;
 }
 
-static nvfp4_status measure_all(nv4_bench *bench)
+static nvfp4_status measure_all(void *user, nv4_gpu *gpu)
 {
+    nv4_bench *bench = user;
     nv4_results *results = bench->results;
-    NV4_TRY(nvfp4_context_create(&bench->options->context, &bench->context));
-    NV4_TRY(nv4_options_check(bench->options, bench->context, bench->options->variants.count == 0));
-    nv4_jit *jit = nv4_context_jit(bench->context);
-    snprintf(results->gpu, sizeof results->gpu, "%s", nv4_jit_device(jit)->name);
+    bench->gpu = gpu;
+    NV4_TRY(nv4_options_check(bench->options, gpu->context, bench->options->variants.count == 0));
+    snprintf(results->gpu, sizeof results->gpu, "%s", nv4_jit_device(gpu->jit)->name);
     if (results->peak.tflops == 0)
-        results->peak.tflops = nv4_stated_tflops(nv4_jit_target(jit));
+        results->peak.tflops = nv4_stated_tflops(nv4_jit_target(gpu->jit));
 
     while (results->done < results->count) {
         if (bench->watchdog->interrupted)
@@ -118,19 +117,10 @@ static nvfp4_status measure_all(nv4_bench *bench)
             continue;
         }
         fail_current(bench, nvfp4_last_error());
-        if (bench->rig && results->done < results->count && nv4_rig_wait(bench->rig) != NVFP4_OK)
+        if (gpu->rig && results->done < results->count && nv4_rig_wait(gpu->rig) != NVFP4_OK)
             nv4_worker_restart();
     }
     return NVFP4_OK;
-}
-
-static int work(void *user)
-{
-    nv4_bench *bench = user;
-    int exit_status = nv4_exit_status(measure_all(bench));
-    nv4_rig_destroy(bench->rig);
-    nvfp4_context_destroy(bench->context);
-    return exit_status;
 }
 
 static bool recover(void *user, const char *why)
@@ -157,7 +147,7 @@ static int measure_and_print(const settings *s, nv4_results *results)
                        .watchdog = nv4_shared_create(sizeof(nv4_watchdog)),
                        .results = results};
 
-    int exit_status = nv4_worker_run(&(nv4_worker){bench.watchdog, s->shared.time_limit, &bench, work, recover});
+    int exit_status = nv4_worker_run(&(nv4_worker){bench.watchdog, &s->shared, measure_all, &bench, recover, &bench});
     if (results->done > 0 || exit_status == NV4_EXIT_OK)
         nv4_results_print(&s->shared, results);
     for (int i = 0; i < results->done && exit_status == NV4_EXIT_OK; i++)

@@ -26,9 +26,10 @@ nvfp4_status nv4_subject_run(void *user, int index)
     return nv4_public_call_run(&arguments);
 }
 
-static nv4_target target_of(const nv4_bench *bench)
+/* The least time in which any kernel could read the first stage's bytes. */
+static double reading_us(const nv4_bench *bench, const nv4_work *work)
 {
-    return *nv4_jit_target(nv4_context_jit(bench->context));
+    return work->bytes[0] / nv4_jit_target(bench->gpu->jit)->bytes_per_us;
 }
 
 static bool may_need_peak(const nv4_bench *bench)
@@ -37,7 +38,7 @@ static bool may_need_peak(const nv4_bench *bench)
         nvfp4_problem problem;
         nv4_result_problem(bench->options, &bench->results->items[i], &problem);
         nv4_work work = nv4_work_of(&problem, nv4_expected_experts(&problem));
-        if (work.flops[0] / bench->results->peak.tflops / 1e6 > 0.5 * work.bytes[0] / target_of(bench).bytes_per_us)
+        if (work.flops[0] / bench->results->peak.tflops / 1e6 > 0.5 * reading_us(bench, &work))
             return true;
     }
     return false;
@@ -49,7 +50,7 @@ static void settle_peak(nv4_bench *bench)
     if (peak->settled)
         return;
     peak->settled = true;
-    double measured = may_need_peak(bench) ? nv4_measure_tflops(bench->rig) : 0;
+    double measured = may_need_peak(bench) ? nv4_measure_tflops(bench->gpu->rig) : 0;
     if (measured > 0)
         *peak = (nv4_peak){measured, NV4_PEAK_CUBLAS, true};
 }
@@ -61,7 +62,7 @@ static nvfp4_status time_beside_floor(const nv4_bench *bench, nv4_subject *s, nv
     nv4_reader readers[NV4_MAX_STAGES];
     const nv4_work *work = &workload->work;
     double flops_per_us = 1e6 * bench->results->peak.tflops;
-    double least_us = fmax(work->bytes[0] / target_of(bench).bytes_per_us, work->flops[0] / flops_per_us);
+    double least_us = fmax(reading_us(bench, work), work->flops[0] / flops_per_us);
     int stages = 0;
     for (; stages < NV4_MAX_STAGES && work->bytes[stages] > 0; stages++)
         NV4_TRY(nv4_reader_choose(workload, work->bytes[stages], &readers[stages], &contenders[1 + stages]));
@@ -76,7 +77,7 @@ static nvfp4_status time_beside_floor(const nv4_bench *bench, nv4_subject *s, nv
 
 static nvfp4_status check_and_time(nv4_bench *bench, nv4_subject *s, int choice, nv4_result *result)
 {
-    nv4_rig *rig = bench->rig;
+    nv4_rig *rig = bench->gpu->rig;
     size_t workspace_bytes = nvfp4_plan_workspace_size(s->plan);
     NV4_TRY(nv4_rig_reserve(rig, &rig->workspace, workspace_bytes));
     double start = nv4_seconds();
@@ -107,12 +108,11 @@ static nvfp4_status measure_plan(nv4_bench *bench, const nvfp4_plan *plan, nv4_r
     snprintf(result->variant, sizeof result->variant, "%s", choice.variant);
     result->origin = choice.origin;
 
-    if (!bench->rig)
-        NV4_TRY(nv4_rig_create(nv4_context_jit(bench->context), &bench->rig));
+    NV4_TRY(nv4_gpu_need_rig(bench->gpu));
     settle_peak(bench);
     nvfp4_problem exact;
     nv4_result_problem(bench->options, result, &exact);
-    NV4_TRY(nv4_workload_create(bench->rig, &exact, &s.workload));
+    NV4_TRY(nv4_workload_create(bench->gpu->rig, &exact, &s.workload));
     nvfp4_status status = nv4_workload_expect(s.workload, choice.compute);
     if (status == NVFP4_OK)
         status = check_and_time(bench, &s, index, result);
@@ -131,7 +131,7 @@ nvfp4_status nv4_bench_measure(nv4_bench *bench, nv4_result *result)
     nv4_problems_get(&bench->options->problems, result->problem, &problem);
     const nvfp4_plan_options *options = NV4_PLAN_OPTIONS(.variant = bench->options->pins[0], .effort = bench->effort);
     nvfp4_plan *plan;
-    NV4_TRY(nvfp4_plan_create(bench->context, &problem, options, &plan));
+    NV4_TRY(nvfp4_plan_create(bench->gpu->context, &problem, options, &plan));
     nvfp4_status status = measure_plan(bench, plan, result);
     nvfp4_plan_destroy(plan);
     return status;

@@ -11,8 +11,7 @@ typedef struct nv4_bench {
     nvfp4_effort effort;
     nv4_watchdog *watchdog;
     nv4_results *results;
-    nvfp4_context *context;
-    nv4_rig *rig; /* made when first needed */
+    nv4_gpu *gpu;
 } nv4_bench;
 
 nvfp4_status nv4_bench_measure(nv4_bench *bench, nv4_result *result);

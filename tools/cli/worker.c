@@ -1,7 +1,7 @@
 #include "cli/worker.h"
 
+#include "api/internal.h"
 #include "cli/output.h"
-#include "tune/rig.h"
 
 #include <errno.h>
 #include <math.h>
@@ -14,6 +14,24 @@
 #include <unistd.h>
 
 enum { EXIT_RESTART = 75, TICK_NANOSECONDS = 50000000, PATIENCE = 10 };
+
+nvfp4_status nv4_gpu_open(const nvfp4_context_options *options, nv4_gpu *gpu)
+{
+    NV4_TRY(nvfp4_context_create(options, &gpu->context));
+    gpu->jit = nv4_context_jit(gpu->context);
+    return NVFP4_OK;
+}
+
+nvfp4_status nv4_gpu_need_rig(nv4_gpu *gpu)
+{
+    return gpu->rig ? NVFP4_OK : nv4_rig_create(gpu->jit, &gpu->rig);
+}
+
+void nv4_gpu_close(nv4_gpu *gpu)
+{
+    nv4_rig_destroy(gpu->rig);
+    nvfp4_context_destroy(gpu->context);
+}
 
 void *nv4_shared_create(size_t bytes)
 {
@@ -61,7 +79,7 @@ static int await_child(const nv4_worker *worker, pid_t child, const sigset_t *si
         step_seconds =
             step == watchdog->step ? step_seconds + fmin(nv4_seconds() - before, 2e-9 * TICK_NANOSECONDS) : 0;
         step = watchdog->step;
-        if (watchdog->armed && step_seconds > worker->time_limit + PATIENCE * watchdog->expected_seconds) {
+        if (watchdog->armed && step_seconds > worker->options->time_limit + PATIENCE * watchdog->expected_seconds) {
             *hung = true;
             kill(child, SIGKILL);
         }
@@ -80,9 +98,12 @@ static pid_t start_child(const nv4_worker *worker)
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     if (getppid() != parent)
         _exit(NV4_EXIT_FAILED);
-    int status = worker->work(worker->user);
+    nv4_gpu gpu = {0};
+    nvfp4_status status = nv4_gpu_open(&worker->options->context, &gpu);
+    int exit_status = nv4_exit_status(status == NVFP4_OK ? worker->work(worker->work_user, &gpu) : status);
+    nv4_gpu_close(&gpu);
     nv4_progress(NULL);
-    exit(nv4_close_output(status));
+    exit(nv4_close_output(exit_status));
 }
 
 static int supervise(const nv4_worker *worker, const sigset_t *signals)
@@ -101,10 +122,10 @@ static int supervise(const nv4_worker *worker, const sigset_t *signals)
             continue;
         char why[128];
         if (hung)
-            snprintf(why, sizeof why, "it hung: no result %g s after one was due", worker->time_limit);
+            snprintf(why, sizeof why, "it hung: no result %g s after one was due", worker->options->time_limit);
         else
             snprintf(why, sizeof why, "the process running it died: %s", strsignal(WTERMSIG(status)));
-        if (!worker->recover(worker->user, why)) {
+        if (!worker->recover(worker->recover_user, why)) {
             nv4_say("the work stopped: %s", why);
             return NV4_EXIT_FAILED;
         }

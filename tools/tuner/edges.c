@@ -186,23 +186,14 @@ static nvfp4_status check_next_case(tally *t, nvfp4_context *context, nv4_rig *r
     return t->watchdog.interrupted ? NVFP4_ERROR_INTERRUPTED : NVFP4_OK;
 }
 
-static int work(void *user)
+static nvfp4_status check_cases(void *user, nv4_gpu *gpu)
 {
     tally *t = user;
-    nvfp4_context_options options = t->options->context;
-    options.cache_dir = "";
-    nvfp4_context *context = NULL;
-    nv4_rig *rig = NULL;
-    nvfp4_status status = nvfp4_context_create(&options, &context);
-    if (status == NVFP4_OK)
-        status = nv4_rig_create(nv4_context_jit(context), &rig);
-    for (; status == NVFP4_OK && t->family < MAX_FAMILIES && nv4_family_at(t->family); t->family++, t->next_case = 0)
-        while (status == NVFP4_OK && t->next_case < NV4_COUNT(CASES))
-            status = check_next_case(t, context, rig);
-    int exit_status = nv4_exit_status(status);
-    nv4_rig_destroy(rig);
-    nvfp4_context_destroy(context);
-    return exit_status;
+    NV4_TRY(nv4_gpu_need_rig(gpu));
+    for (; t->family < MAX_FAMILIES && nv4_family_at(t->family); t->family++, t->next_case = 0)
+        while (t->next_case < NV4_COUNT(CASES))
+            NV4_TRY(check_next_case(t, gpu->context, gpu->rig));
+    return NVFP4_OK;
 }
 
 static bool recover(void *user, const char *why)
@@ -246,6 +237,6 @@ int nv4_check_edges(const nv4_settings *settings)
 {
     tally *t = nv4_shared_create(sizeof *t);
     t->options = &settings->shared;
-    int exit_status = nv4_worker_run(&(nv4_worker){&t->watchdog, t->options->time_limit, t, work, recover});
+    int exit_status = nv4_worker_run(&(nv4_worker){&t->watchdog, t->options, check_cases, t, recover, t});
     return exit_status == NV4_EXIT_OK ? print_tally(t) : exit_status;
 }

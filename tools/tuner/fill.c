@@ -19,10 +19,7 @@ typedef struct filler {
     const nv4_options *options;
     nv4_ledger *ledger;
     progress *at;
-    /* Each child's own. */
-    nvfp4_context *context;
-    nv4_jit *jit;
-    nv4_rig *rig;
+    nv4_gpu *gpu; /* each child's own */
 } filler;
 
 static nv4_row *row_for(const filler *f, int pin)
@@ -32,7 +29,7 @@ static nv4_row *row_for(const filler *f, int pin)
 
 static uint64_t compiles(const filler *f)
 {
-    return nv4_jit_get_counters(f->jit).compiles;
+    return nv4_jit_get_counters(f->gpu->jit).compiles;
 }
 
 /* Trouble with one problem is noted, and the others go on. Anything else ends the run. */
@@ -61,7 +58,7 @@ static bool deserves_record(const filler *f, const nvfp4_problem *shape, const n
         return f->options->variants.count == 0;
     nv4_choice known;
     nvfp4_origin origin;
-    if (nv4_context_choose(f->context, shape, NULL, &known, &origin) == NVFP4_OK && known.microseconds > 0 &&
+    if (nv4_context_choose(f->gpu->context, shape, NULL, &known, &origin) == NVFP4_OK && known.microseconds > 0 &&
         known.microseconds < result->us)
         return false;
     return result->untuned_us == 0 || result->us <= result->untuned_us;
@@ -73,7 +70,7 @@ static nvfp4_status take_result(const filler *f, const nvfp4_problem *shape, int
         return nv4_fail(NVFP4_ERROR_WRONG_RESULT, "no variant of \"%s\" passed the check", f->options->pins[pin]);
     bool records = deserves_record(f, shape, result);
     if (records)
-        NV4_TRY(nv4_choice_store(f->jit, shape, &(nv4_choice){result->variant, result->us}));
+        NV4_TRY(nv4_choice_store(f->gpu->jit, shape, &(nv4_choice){result->variant, result->us}));
     nv4_shape_result *entry = &row_for(f, pin)->shapes[f->at->shape];
     nv4_variant_format(&result->variant, entry->variant);
     entry->us = result->us;
@@ -96,7 +93,7 @@ static nvfp4_status list_pins(const filler *f, const nvfp4_problem *shape, pin_l
         const char *pin = f->options->pins[i];
         nv4_choice choice;
         nvfp4_origin origin;
-        nvfp4_status status = nv4_context_choose(f->context, shape, pin, &choice, &origin);
+        nvfp4_status status = nv4_context_choose(f->gpu->context, shape, pin, &choice, &origin);
         if (status != NVFP4_OK) {
             NV4_TRY(fail_row(f, i, status));
             continue;
@@ -133,9 +130,8 @@ static nvfp4_status tune_shape(filler *f, const nvfp4_problem *shape)
     NV4_TRY(list_pins(f, shape, &pins));
     if (pins.count == 0)
         return NVFP4_OK;
-    NV4_TRY(nv4_cache_check_writable(nv4_jit_cache(f->jit)));
-    if (!f->rig)
-        NV4_TRY(nv4_rig_create(f->jit, &f->rig));
+    NV4_TRY(nv4_cache_check_writable(nv4_jit_cache(f->gpu->jit)));
+    NV4_TRY(nv4_gpu_need_rig(f->gpu));
     nvfp4_problem range;
     nv4_problems_get(&f->options->problems, f->at->problem, &range);
     nv4_search search = {.problem = shape,
@@ -146,7 +142,7 @@ static nvfp4_status tune_shape(filler *f, const nvfp4_problem *shape)
                          .exhaustive = f->settings->exhaustive,
                          .with_untuned = f->options->variants.count == 0};
     uint64_t before = compiles(f);
-    nvfp4_status searched = nv4_ledger_search(f->ledger, f->rig, search, results);
+    nvfp4_status searched = nv4_ledger_search(f->ledger, f->gpu->rig, search, results);
     row_for(f, numbers[0])->compiled += (int)(compiles(f) - before);
     row_for(f, numbers[0])->wrong += count_wrong(f->ledger);
     for (int i = 0; i < pins.count; i++) {
@@ -166,7 +162,7 @@ static nvfp4_status compile_plan(const filler *f, const nvfp4_problem *problem, 
     nvfp4_plan *plan;
     uint64_t before = compiles(f);
     nvfp4_status status =
-        nvfp4_plan_create(f->context, problem, NV4_PLAN_OPTIONS(.variant = f->options->pins[pin]), &plan);
+        nvfp4_plan_create(f->gpu->context, problem, NV4_PLAN_OPTIONS(.variant = f->options->pins[pin]), &plan);
     row->compiled += (int)(compiles(f) - before);
     if (status != NVFP4_OK)
         return fail_row(f, pin, status);
@@ -223,7 +219,7 @@ static bool holds_every_kernel(const filler *f)
         const nvfp4_plan_options *cache_only =
             NV4_PLAN_OPTIONS(.variant = options->pins[i % options->pin_count], .effort = NVFP4_EFFORT_CACHE_ONLY);
         nvfp4_plan *plan;
-        if (nvfp4_plan_create(f->context, &problem, cache_only, &plan) != NVFP4_OK)
+        if (nvfp4_plan_create(f->gpu->context, &problem, cache_only, &plan) != NVFP4_OK)
             return false;
         nvfp4_plan_destroy(plan);
     }
@@ -233,7 +229,7 @@ static bool holds_every_kernel(const filler *f)
 /* A read-only cache that is already full needs nothing, so a start-up script may run the same command on it. */
 static nvfp4_status check_folder(const filler *f)
 {
-    nv4_cache *cache = nv4_jit_cache(f->jit);
+    nv4_cache *cache = nv4_jit_cache(f->gpu->jit);
     if (nv4_cache_check_writable(cache) == NVFP4_OK || (nv4_cache_folder(cache) && holds_every_kernel(f)))
         return NVFP4_OK;
     return nv4_cache_check_writable(cache);
@@ -242,15 +238,15 @@ static nvfp4_status check_folder(const filler *f)
 static nvfp4_status check_input(const filler *f)
 {
     bool compares_pins = f->options->variants.count != 1 && !f->options->arch;
-    NV4_TRY(nv4_options_check(f->options, f->context, compares_pins));
+    NV4_TRY(nv4_options_check(f->options, f->gpu->context, compares_pins));
     NV4_TRY(nv4_ledger_check_trials(f->ledger));
     return check_folder(f);
 }
 
-static nvfp4_status fill_all(filler *f)
+static nvfp4_status fill_all(void *user, nv4_gpu *gpu)
 {
-    NV4_TRY(nvfp4_context_create(&f->options->context, &f->context));
-    f->jit = nv4_context_jit(f->context);
+    filler *f = user;
+    f->gpu = gpu;
     if (!f->at->started)
         NV4_TRY(check_input(f));
     f->at->started = true;
@@ -258,23 +254,14 @@ static nvfp4_status fill_all(filler *f)
         NV4_TRY(check_not_interrupted(f));
         NV4_TRY(fill_problem(f));
     }
-    nv4_cache *cache = nv4_jit_cache(f->jit);
+    nv4_cache *cache = nv4_jit_cache(f->gpu->jit);
     if (nv4_cache_failed_writes(cache) > 0)
         return nv4_fail(NVFP4_ERROR_IO, "%llu files could not be written to %s, so the cache is not complete",
                         (unsigned long long)nv4_cache_failed_writes(cache), nv4_cache_folder(cache));
     if (f->options->arch)
-        nv4_say("compiled for %s with no GPU, into %s; nothing was timed", nv4_jit_target(f->jit)->name,
+        nv4_say("compiled for %s with no GPU, into %s; nothing was timed", nv4_jit_target(f->gpu->jit)->name,
                 nv4_cache_folder(cache));
     return NVFP4_OK;
-}
-
-static int work(void *user)
-{
-    filler *f = user;
-    int exit_status = nv4_exit_status(fill_all(f));
-    nv4_rig_destroy(f->rig);
-    nvfp4_context_destroy(f->context);
-    return exit_status;
 }
 
 int nv4_fill_cache(const nv4_settings *settings)
@@ -283,7 +270,7 @@ int nv4_fill_cache(const nv4_settings *settings)
     size_t row_count = (size_t)options->problems.count * (size_t)options->pin_count;
     size_t bytes = sizeof(progress) + row_count * sizeof(nv4_row);
     filler f = {settings, options, nv4_ledger_create(settings), .at = nv4_shared_create(bytes)};
-    int exit_status = nv4_ledger_supervise(f.ledger, work, &f);
+    int exit_status = nv4_ledger_supervise(f.ledger, fill_all, &f);
     if (f.at->problem > 0 || f.at->shape > 0 || exit_status == NV4_EXIT_OK || exit_status == NV4_EXIT_INTERRUPTED)
         nv4_rows_print(settings, f.at->rows);
     for (size_t i = 0; i < row_count && exit_status == NV4_EXIT_OK; i++)

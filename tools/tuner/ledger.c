@@ -101,8 +101,10 @@ static void report(void *user, const nv4_trial *trial)
     nv4_ledger *ledger = user;
     ledger->spent_seconds = nv4_seconds() - ledger->start;
     record(ledger, trial);
-    if (trial->outcome == NV4_OUTCOME_CRASHED)
+    if (trial->outcome == NV4_OUTCOME_CRASHED) {
+        ledger->running = false;
         nv4_worker_restart();
+    }
 }
 
 static void watch(void *user, const nv4_candidate *candidate, double seconds)
@@ -142,6 +144,7 @@ nvfp4_status nv4_ledger_search(nv4_ledger *ledger, nv4_rig *rig, nv4_search sear
     if (ledger->failure[0]) {
         status = nv4_fail(NVFP4_ERROR_DRIVER, "%s", ledger->failure);
     } else {
+        ledger->has_suspect = false;
         ledger->running = true;
         status = nv4_search_run(rig, &search, results);
         ledger->running = false;
@@ -156,24 +159,12 @@ nvfp4_status nv4_ledger_search(nv4_ledger *ledger, nv4_rig *rig, nv4_search sear
 
 /* ---- In the parent ---------------------------------------------------------------------------- */
 
-typedef struct job {
-    nv4_ledger *ledger;
-    int (*work)(void *user);
-    void *user;
-} job;
-
-static int run_job(void *user)
-{
-    const job *j = user;
-    j->ledger->running = j->ledger->has_suspect = false;
-    return j->work(j->user);
-}
-
 static bool recover(void *user, const char *why)
 {
-    nv4_ledger *ledger = ((const job *)user)->ledger;
+    nv4_ledger *ledger = user;
     if (!ledger->running)
         return false;
+    ledger->running = false;
     if (!ledger->has_suspect) {
         snprintf(ledger->failure, sizeof ledger->failure, "the search stopped: %s", why);
         return true;
@@ -184,10 +175,9 @@ static bool recover(void *user, const char *why)
     return true;
 }
 
-int nv4_ledger_supervise(nv4_ledger *ledger, int (*work)(void *user), void *user)
+int nv4_ledger_supervise(nv4_ledger *ledger, nvfp4_status (*work)(void *user, nv4_gpu *gpu), void *user)
 {
-    job j = {ledger, work, user};
     int status =
-        nv4_worker_run(&(nv4_worker){&ledger->watchdog, ledger->settings->shared.time_limit, &j, run_job, recover});
+        nv4_worker_run(&(nv4_worker){&ledger->watchdog, &ledger->settings->shared, work, user, recover, ledger});
     return status == NV4_EXIT_OK && ledger->trials_lost ? NV4_EXIT_FAILED : status;
 }

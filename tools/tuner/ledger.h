@@ -30,7 +30,7 @@ typedef struct nv4_ledger {
 nv4_ledger *nv4_ledger_create(const nv4_settings *settings);
 
 /* Runs `work` in child processes until one finishes. Returns its exit status. */
-int nv4_ledger_supervise(nv4_ledger *ledger, int (*work)(void *user), void *user);
+int nv4_ledger_supervise(nv4_ledger *ledger, nvfp4_status (*work)(void *user, nv4_gpu *gpu), void *user);
 
 /* Whether the --trials file, if there is one, can be written. */
 nvfp4_status nv4_ledger_check_trials(const nv4_ledger *ledger);

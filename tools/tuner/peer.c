@@ -1,6 +1,6 @@
 /* The self-test's peer: cuBLASLt's NVFP4 GEMM, checked and timed as our kernels are. */
-#include "api/internal.h"
 #include "cli/output.h"
+#include "cli/worker.h"
 #include "tune/timing.h"
 #include "tuner/cublaslt.h"
 #include "tuner/settings.h"
@@ -16,7 +16,7 @@ typedef struct peer {
 #define FIELD(name, parameters) int(*name) parameters; /* NOLINT(bugprone-macro-parentheses) */
     LT_FUNCTIONS(FIELD)
     void *handle, *preference;
-    nv4_rig *rig;
+    nv4_gpu gpu;
 } peer;
 
 typedef struct product {
@@ -94,7 +94,7 @@ static nvfp4_status run(void *user, int index)
     if (!set_scales(p, &call) ||
         p->lt->Matmul(p->lt->handle, p->description, &alpha, call.weights.values, p->weights, call.input, p->input,
                       &beta, call.output, p->output, call.output, p->output, p->choice.algorithm, workspace,
-                      WORKSPACE_BYTES, p->lt->rig->stream) != 0)
+                      WORKSPACE_BYTES, p->lt->gpu.rig->stream) != 0)
         return nv4_fail(NVFP4_ERROR_DRIVER, "cublasLtMatmul failed");
     return NVFP4_OK;
 }
@@ -108,7 +108,7 @@ static nvfp4_status time_product(const peer *lt, int64_t m, int64_t n, int64_t k
     nvfp4_problem problem;
     product p = {.lt = lt};
     NV4_TRY(nv4_problem_parse(text, &problem));
-    NV4_TRY(nv4_workload_create(lt->rig, &problem, &p.workload));
+    NV4_TRY(nv4_workload_create(lt->gpu.rig, &problem, &p.workload));
     lt_choice choices[MOST_CHOICES];
     int count = describe(&p, choices);
     nvfp4_status status = count ? NVFP4_OK : nv4_fail(NVFP4_ERROR_UNSUPPORTED, "it has no such kernel for this GPU");
@@ -158,11 +158,10 @@ static void print_times(const peer *lt, const nv4_problems *problems)
 
 void nv4_time_peer(const nv4_settings *settings)
 {
-    nvfp4_context *context = NULL;
     peer lt = {0};
-    if (nvfp4_context_create(&settings->shared.context, &context) != NVFP4_OK ||
-        nv4_rig_create(nv4_context_jit(context), &lt.rig) != NVFP4_OK ||
-        nv4_rig_reserve(lt.rig, &lt.rig->workspace, NV4_COUNTER_BYTES + WORKSPACE_BYTES) != NVFP4_OK)
+    nv4_gpu *gpu = &lt.gpu;
+    if (nv4_gpu_open(&settings->shared.context, gpu) != NVFP4_OK || nv4_gpu_need_rig(gpu) != NVFP4_OK ||
+        nv4_rig_reserve(gpu->rig, &gpu->rig->workspace, NV4_COUNTER_BYTES + WORKSPACE_BYTES) != NVFP4_OK)
         printf("No times: %s\n", nvfp4_last_error());
     else if (open_peer(&lt))
         print_times(&lt, &settings->shared.problems);
@@ -172,6 +171,5 @@ void nv4_time_peer(const nv4_settings *settings)
         lt.MatmulPreferenceDestroy(lt.preference);
     if (lt.handle)
         lt.Destroy(lt.handle);
-    nv4_rig_destroy(lt.rig);
-    nvfp4_context_destroy(context);
+    nv4_gpu_close(gpu);
 }

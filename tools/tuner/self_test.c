@@ -1,5 +1,4 @@
 /* nvfp4-tune --self-test: a few variants of every family, at every feature level that the GPU can run. */
-#include "api/internal.h"
 #include "cli/output.h"
 #include "tuner/ledger.h"
 
@@ -98,28 +97,19 @@ static nvfp4_status test_problem(const tester *t, nv4_rig *rig)
     return NVFP4_OK;
 }
 
-/* Nothing is read from a cache, or left in one. */
-static nvfp4_status open_context(const tester *t, const char *features, nvfp4_context **context)
-{
-    nvfp4_context_options options = t->settings->shared.context;
-    options.cache_dir = "";
-    options.features = features;
-    return nvfp4_context_create(&options, context);
-}
-
 static nvfp4_status test_level(const tester *t)
 {
     report *r = t->report;
-    nvfp4_context *context;
-    NV4_TRY(open_context(t, r->level ? r->levels[r->level] : t->settings->shared.features, &context));
+    nvfp4_context_options options = t->settings->shared.context;
+    if (r->level > 0)
+        options.features = r->levels[r->level];
+    nv4_gpu gpu NV4_CLEANUP(nv4_gpu_close) = {0};
+    NV4_TRY(nv4_gpu_open(&options, &gpu));
+    NV4_TRY(nv4_gpu_need_rig(&gpu));
     snprintf(t->ledger->label, sizeof t->ledger->label, "[%s]", r->levels[r->level]);
-    nv4_rig *rig = NULL;
-    nvfp4_status status = nv4_rig_create(nv4_context_jit(context), &rig);
-    for (; status == NVFP4_OK && r->problem < NV4_COUNT(PROBLEMS); r->problem++)
-        status = test_problem(t, rig);
-    nv4_rig_destroy(rig);
-    nvfp4_context_destroy(context);
-    return status;
+    for (; r->problem < NV4_COUNT(PROBLEMS); r->problem++)
+        NV4_TRY(test_problem(t, gpu.rig));
+    return NVFP4_OK;
 }
 
 static void describe_gpu(const tester *t, nv4_jit *jit)
@@ -141,22 +131,16 @@ static void describe_gpu(const tester *t, nv4_jit *jit)
     }
 }
 
-static int work(void *user)
+/* Each level has a context of its own. The worker's keeps the GPU's alive between them. */
+static nvfp4_status test_levels(void *user, nv4_gpu *gpu)
 {
     const tester *t = user;
     report *r = t->report;
-    /* This one also keeps the GPU's context alive from level to level. */
-    nvfp4_context *context = NULL;
-    nvfp4_status status = open_context(t, t->settings->shared.features, &context);
-    if (status == NVFP4_OK) {
-        describe_gpu(t, nv4_context_jit(context));
-        status = nv4_ledger_check_trials(t->ledger);
-    }
-    for (; status == NVFP4_OK && r->level < r->level_count; r->level++, r->problem = 0)
-        status = test_level(t);
-    int exit_status = nv4_exit_status(status);
-    nvfp4_context_destroy(context);
-    return exit_status;
+    describe_gpu(t, gpu->jit);
+    NV4_TRY(nv4_ledger_check_trials(t->ledger));
+    for (; r->level < r->level_count; r->level++, r->problem = 0)
+        NV4_TRY(test_level(t));
+    return NVFP4_OK;
 }
 
 static int print_report(const report *r)
@@ -194,12 +178,15 @@ static int print_report(const report *r)
 
 int nv4_self_test(const nv4_settings *settings)
 {
-    tester t = {settings, nv4_ledger_create(settings), nv4_shared_create(sizeof(report))};
-    int exit_status = nv4_ledger_supervise(t.ledger, work, &t);
+    /* Nothing is read from a cache, or left in one. */
+    nv4_settings uncached = *settings;
+    uncached.shared.context.cache_dir = "";
+    tester t = {&uncached, nv4_ledger_create(&uncached), nv4_shared_create(sizeof(report))};
+    int exit_status = nv4_ledger_supervise(t.ledger, test_levels, &t);
     if (exit_status != NV4_EXIT_OK)
         return exit_status;
     exit_status = print_report(t.report);
     nv4_flush_output();
-    int edges = nv4_check_edges(settings);
+    int edges = nv4_check_edges(&uncached);
     return edges == NV4_EXIT_OK ? exit_status : edges;
 }
