@@ -70,8 +70,7 @@ static int list_results(const nv4_options *options, nv4_result *items)
 {
     int count = 0;
     for (int i = 0; i < options->problems.count; i++) {
-        nvfp4_problem problem;
-        nv4_problems_get(&options->problems, i, &problem);
+        nvfp4_problem problem = nv4_problems_get(&options->problems, i);
         if (problem.tokens == 0) {
             nv4_say("%s has no tokens, so there is nothing to time", options->problems.items[i].text);
             return -1;

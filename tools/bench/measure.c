@@ -35,8 +35,7 @@ static double reading_us(const nv4_bench *bench, const nv4_work *work)
 static bool may_need_peak(const nv4_bench *bench)
 {
     for (int i = 0; i < bench->results->count; i++) {
-        nvfp4_problem problem;
-        nv4_result_problem(bench->options, &bench->results->items[i], &problem);
+        nvfp4_problem problem = nv4_result_problem(bench->options, &bench->results->items[i]);
         nv4_work work = nv4_work_of(&problem, nv4_expected_experts(&problem));
         if (work.flops[0] / bench->results->peak.tflops / 1e6 > 0.5 * reading_us(bench, &work))
             return true;
@@ -94,7 +93,8 @@ static nvfp4_status check_and_time(nv4_bench *bench, nv4_subject *s, int choice,
     return time_beside_floor(bench, s, result);
 }
 
-static nvfp4_status measure_plan(nv4_bench *bench, const nvfp4_plan *plan, nv4_result *result)
+static nvfp4_status measure_plan(nv4_bench *bench, const nvfp4_plan *plan, const nvfp4_problem *exact,
+                                 nv4_result *result)
 {
     nv4_subject s = {.plan = plan};
     nvfp4_choice_info choice;
@@ -110,9 +110,7 @@ static nvfp4_status measure_plan(nv4_bench *bench, const nvfp4_plan *plan, nv4_r
 
     NV4_TRY(nv4_gpu_need_rig(bench->gpu));
     settle_peak(bench);
-    nvfp4_problem exact;
-    nv4_result_problem(bench->options, result, &exact);
-    NV4_TRY(nv4_workload_create(bench->gpu->rig, &exact, &s.workload));
+    NV4_TRY(nv4_workload_create(bench->gpu->rig, exact, &s.workload));
     nvfp4_status status = nv4_workload_expect(s.workload, choice.compute);
     if (status == NVFP4_OK)
         status = check_and_time(bench, &s, index, result);
@@ -123,16 +121,14 @@ static nvfp4_status measure_plan(nv4_bench *bench, const nvfp4_plan *plan, nv4_r
 
 nvfp4_status nv4_bench_measure(nv4_bench *bench, nv4_result *result)
 {
-    nvfp4_problem problem;
-    if (bench->results->with_overheads) {
-        nv4_result_problem(bench->options, result, &problem);
-        NV4_TRY(nv4_measure_planning(bench->options, &problem, &result->overheads));
-    }
-    nv4_problems_get(&bench->options->problems, result->problem, &problem);
+    nvfp4_problem range = nv4_problems_get(&bench->options->problems, result->problem);
+    nvfp4_problem exact = nv4_result_problem(bench->options, result);
+    if (bench->results->with_overheads)
+        NV4_TRY(nv4_measure_planning(bench->options, &exact, &result->overheads));
     const nvfp4_plan_options *options = NV4_PLAN_OPTIONS(.variant = bench->options->pins[0], .effort = bench->effort);
     nvfp4_plan *plan;
-    NV4_TRY(nvfp4_plan_create(bench->gpu->context, &problem, options, &plan));
-    nvfp4_status status = measure_plan(bench, plan, result);
+    NV4_TRY(nvfp4_plan_create(bench->gpu->context, &range, options, &plan));
+    nvfp4_status status = measure_plan(bench, plan, &exact, result);
     nvfp4_plan_destroy(plan);
     return status;
 }

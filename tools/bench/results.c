@@ -3,7 +3,6 @@
 #include "cli/output.h"
 
 #include <math.h>
-#include <stdlib.h>
 
 static const char *const ORIGIN_NAMES[] = {
     [NVFP4_ORIGIN_COST_MODEL] = "untuned",  [NVFP4_ORIGIN_SHIPPED_RECORD] = "shipped",
@@ -20,11 +19,11 @@ static const char *const PEAK_PHRASES[] = {
     [NV4_PEAK_CUBLAS] = "measured with cuBLAS in this run",
 };
 
-void nv4_result_problem(const nv4_options *options, const nv4_result *result, nvfp4_problem *exact)
+nvfp4_problem nv4_result_problem(const nv4_options *options, const nv4_result *result)
 {
-    nvfp4_problem problem;
-    nv4_problems_get(&options->problems, result->problem, &problem);
-    nv4_problem_with_tokens(&problem, result->tokens, exact);
+    nvfp4_problem range = nv4_problems_get(&options->problems, result->problem), exact;
+    nv4_problem_with_tokens(&range, result->tokens, &exact);
+    return exact;
 }
 
 static const char *suite_of(const nv4_options *options, const nv4_result *result)
@@ -35,8 +34,7 @@ static const char *suite_of(const nv4_options *options, const nv4_result *result
 /* To free(). */
 static char *text_of(const nv4_options *options, const nv4_result *result)
 {
-    nvfp4_problem problem;
-    nv4_result_problem(options, result, &problem);
+    nvfp4_problem problem = nv4_result_problem(options, result);
     return nv4_problem_text(&problem);
 }
 
@@ -44,7 +42,7 @@ static void write_json(const nv4_options *options, const nv4_results *results, i
 {
     for (int i = 0; i < count; i++) {
         const nv4_result *result = &results->items[i];
-        char *text = text_of(options, result);
+        char *text NV4_FREED = text_of(options, result);
         json_object *json = nv4_json_object();
         nv4_json_text(json, "suite", suite_of(options, result));
         nv4_json_text(json, "problem", text);
@@ -64,18 +62,15 @@ static void write_json(const nv4_options *options, const nv4_results *results, i
             nv4_json_measure(json, "host_launches_us", result->overheads.launches_us);
         }
         nv4_json_print_item(stdout, i, json);
-        free(text);
     }
     nv4_json_end_array(stdout, count);
 }
 
 static void tabulate(nv4_table *table, const nv4_options *options, const nv4_results *results, const nv4_result *result)
 {
-    nvfp4_problem problem;
-    nv4_result_problem(options, result, &problem);
-    char *text = nv4_problem_text(&problem);
+    nvfp4_problem problem = nv4_result_problem(options, result);
+    char *text NV4_FREED = nv4_problem_text(&problem);
     nv4_table_cell(table, "%s", text);
-    free(text);
     nv4_table_measure(table, result->us, " us");
     nv4_table_measure(table, result->floor_us, " us");
     nv4_table_measure(table, result->floor_us > 0 ? result->us / result->floor_us : 0, "x");
@@ -148,8 +143,7 @@ void nv4_results_list(const nv4_options *options, const nv4_results *results)
         return;
     }
     for (int i = 0; i < results->count; i++) {
-        char *text = text_of(options, &results->items[i]);
+        char *text NV4_FREED = text_of(options, &results->items[i]);
         puts(text);
-        free(text);
     }
 }

@@ -36,7 +36,7 @@ typedef struct nv4_results {
     nv4_result items[];
 } nv4_results;
 
-void nv4_result_problem(const nv4_options *options, const nv4_result *result, nvfp4_problem *exact);
+nvfp4_problem nv4_result_problem(const nv4_options *options, const nv4_result *result);
 
 void nv4_results_print(const nv4_options *options, const nv4_results *results);
 /* Only the problems, before any is measured. */

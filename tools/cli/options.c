@@ -123,8 +123,7 @@ static nvfp4_status check_pin(const nv4_options *options, nvfp4_context *context
 {
     nvfp4_status status = NVFP4_OK;
     for (int i = 0; i < options->problems.count; i++) {
-        nvfp4_problem problem;
-        nv4_problems_get(&options->problems, i, &problem);
+        nvfp4_problem problem = nv4_problems_get(&options->problems, i);
         status = nvfp4_supported(context, &problem, NV4_PLAN_OPTIONS(.variant = pin));
         if (status != NVFP4_OK)
             nv4_set_error("%.200s: %s", options->problems.items[i].text, nvfp4_last_error());

@@ -75,9 +75,11 @@ nvfp4_status nv4_problems_shard(nv4_problems *problems, const char *shard)
     return NVFP4_OK;
 }
 
-void nv4_problems_get(const nv4_problems *problems, int index, nvfp4_problem *problem)
+nvfp4_problem nv4_problems_get(const nv4_problems *problems, int index)
 {
-    nv4_problem_parse(problems->items[index].text, problem);
+    nvfp4_problem problem;
+    nv4_problem_parse(problems->items[index].text, &problem);
+    return problem;
 }
 
 void nv4_problems_free(nv4_problems *problems)

@@ -27,7 +27,7 @@ nvfp4_status nv4_problems_add_file(nv4_problems *problems, const char *path);
 /* Keeps the share that "I/N" names. Add nothing after this. */
 nvfp4_status nv4_problems_shard(nv4_problems *problems, const char *shard);
 
-void nv4_problems_get(const nv4_problems *problems, int index, nvfp4_problem *problem);
+nvfp4_problem nv4_problems_get(const nv4_problems *problems, int index);
 void nv4_problems_free(nv4_problems *problems);
 
 #define NV4_SUITE_NAMES \

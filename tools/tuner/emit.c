@@ -29,8 +29,7 @@ static nvfp4_status emit_all(const nv4_options *options, nvfp4_context *context)
 {
     NV4_TRY(nv4_options_check(options, context, false));
     for (int row = 0; row < options->problems.count * options->pin_count; row++) {
-        nvfp4_problem problem, shape;
-        nv4_problems_get(&options->problems, row / options->pin_count, &problem);
+        nvfp4_problem problem = nv4_problems_get(&options->problems, row / options->pin_count), shape;
         int64_t tokens[NV4_MAX_BUCKETS];
         int count = nv4_shapes_of(&problem, tokens);
         for (int i = 0; i < count; i++) {

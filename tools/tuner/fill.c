@@ -120,7 +120,7 @@ static int count_wrong(const nv4_ledger *ledger)
     return count;
 }
 
-static nvfp4_status tune_shape(filler *f, const nvfp4_problem *shape)
+static nvfp4_status tune_shape(const filler *f, const nvfp4_problem *shape, int64_t min_tokens)
 {
     size_t most = (size_t)f->options->pin_count;
     const char **texts NV4_FREED = (const char **)nv4_needed(calloc(most, sizeof(const char *)));
@@ -132,10 +132,8 @@ static nvfp4_status tune_shape(filler *f, const nvfp4_problem *shape)
         return NVFP4_OK;
     NV4_TRY(nv4_cache_check_writable(nv4_jit_cache(f->gpu->jit)));
     NV4_TRY(nv4_gpu_need_rig(f->gpu));
-    nvfp4_problem range;
-    nv4_problems_get(&f->options->problems, f->at->problem, &range);
     nv4_search search = {.problem = shape,
-                         .min_tokens = range.min_tokens,
+                         .min_tokens = min_tokens,
                          .pins = texts,
                          .pin_count = pins.count,
                          .budget_seconds = f->settings->budget,
@@ -182,11 +180,10 @@ static nvfp4_status check_not_interrupted(const filler *f)
     return f->ledger->watchdog.interrupted ? nv4_fail(NVFP4_ERROR_INTERRUPTED, "interrupted") : NVFP4_OK;
 }
 
-static nvfp4_status fill_problem(filler *f)
+static nvfp4_status fill_problem(const filler *f)
 {
     const nv4_options *options = f->options;
-    nvfp4_problem problem, shape;
-    nv4_problems_get(&options->problems, f->at->problem, &problem);
+    nvfp4_problem problem = nv4_problems_get(&options->problems, f->at->problem), shape;
     snprintf(f->ledger->label, sizeof f->ledger->label, "[%d/%d]", f->at->problem + 1, options->problems.count);
     nv4_progress("%s %s", f->ledger->label, options->problems.items[f->at->problem].text);
 
@@ -195,7 +192,7 @@ static nvfp4_status fill_problem(filler *f)
     for (; f->at->shape < count && !options->arch; f->at->shape++) {
         NV4_TRY(check_not_interrupted(f));
         nv4_problem_with_tokens(&problem, tokens[f->at->shape], &shape);
-        NV4_TRY(tune_shape(f, &shape));
+        NV4_TRY(tune_shape(f, &shape, problem.min_tokens));
     }
     for (int pin = 0; pin < options->pin_count; pin++) {
         nv4_row *row = row_for(f, pin);
@@ -214,8 +211,7 @@ static bool holds_every_kernel(const filler *f)
 {
     const nv4_options *options = f->options;
     for (int i = 0; i < options->problems.count * options->pin_count; i++) {
-        nvfp4_problem problem;
-        nv4_problems_get(&options->problems, i / options->pin_count, &problem);
+        nvfp4_problem problem = nv4_problems_get(&options->problems, i / options->pin_count);
         const nvfp4_plan_options *cache_only =
             NV4_PLAN_OPTIONS(.variant = options->pins[i % options->pin_count], .effort = NVFP4_EFFORT_CACHE_ONLY);
         nvfp4_plan *plan;

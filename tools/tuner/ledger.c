@@ -4,7 +4,6 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -54,14 +53,13 @@ static void write_trial(nv4_ledger *ledger, const char *problem, const char *var
     nv4_json_count(json, "spills", trial->spill_bytes);
     nv4_json_measure(json, "compile_seconds", trial->compile_seconds);
     nv4_json_text(json, "rejected", trial->reason);
-    nv4_text line = {0};
+    nv4_text line NV4_CLEANUP(nv4_text_free) = {0};
     nv4_text_printf(&line, "%s\n", nv4_json_line(json));
     json_object_put(json);
     if (append_to_trials(ledger, nv4_needed(line.data), line.length) != NVFP4_OK && !ledger->trials_lost) {
         ledger->trials_lost = true;
         nv4_say("%s", nvfp4_last_error());
     }
-    nv4_text_free(&line);
 }
 
 static void record(nv4_ledger *ledger, const nv4_trial *trial)
@@ -71,7 +69,7 @@ static void record(nv4_ledger *ledger, const nv4_trial *trial)
     else if (trial->outcome == NV4_OUTCOME_CRASHED)
         snprintf(ledger->failure, sizeof ledger->failure, "%s", trial->reason);
 
-    char *problem = nv4_problem_text(&ledger->problem);
+    char *problem NV4_FREED = nv4_problem_text(&ledger->problem);
     char variant[NV4_VARIANT_TEXT_CAPACITY];
     nv4_variant_format(&trial->candidate.variant, variant);
     if (ledger->settings->trials)
@@ -85,7 +83,6 @@ static void record(nv4_ledger *ledger, const nv4_trial *trial)
             ledger->best_us = trial->us;
     }
     nv4_progress("%s %d tried, best %.2f us: %s", ledger->label, ledger->trial_count, ledger->best_us, problem);
-    free(problem);
 }
 
 /* ---- In the child ----------------------------------------------------------------------------- */

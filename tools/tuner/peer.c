@@ -145,8 +145,7 @@ static nvfp4_status time_problem(const peer *lt, const nvfp4_problem *problem, d
 static void print_times(const peer *lt, const nv4_problems *problems)
 {
     for (int i = 0; i < problems->count; i++) {
-        nvfp4_problem problem;
-        nv4_problems_get(problems, i, &problem);
+        nvfp4_problem problem = nv4_problems_get(problems, i);
         double us = 0;
         if (time_problem(lt, &problem, &us) == NVFP4_OK)
             printf("%s  %.2f us\n", problems->items[i].text, us);

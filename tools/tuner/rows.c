@@ -2,8 +2,6 @@
 
 #include "cli/output.h"
 
-#include <stdlib.h>
-
 static const char *const STATUS_NAMES[] = {
     [NV4_ROW_UNFINISHED] = "unfinished", [NV4_ROW_LISTED] = "listed", [NV4_ROW_SKIPPED] = "skipped",
     [NV4_ROW_COMPILED] = "compiled",     [NV4_ROW_TIMED] = "timed",   [NV4_ROW_TUNED] = "tuned",
@@ -19,8 +17,7 @@ static void write_shape(json_object *json, const nv4_shape_result *shape)
 
 static void write_row(const nv4_options *options, int index, const nv4_row *row)
 {
-    nvfp4_problem problem;
-    nv4_problems_get(&options->problems, index / options->pin_count, &problem);
+    nvfp4_problem problem = nv4_problems_get(&options->problems, index / options->pin_count);
     int64_t tokens[NV4_MAX_BUCKETS];
     int count = nv4_shapes_of(&problem, tokens);
 
@@ -53,9 +50,8 @@ static void tabulate_row(nv4_table *table, const nvfp4_problem *problem, const n
         const nv4_shape_result *result = &row->shapes[i];
         nvfp4_problem shape;
         nv4_problem_with_tokens(problem, tokens[i], &shape);
-        char *text = nv4_problem_text(&shape);
+        char *text NV4_FREED = nv4_problem_text(&shape);
         nv4_table_cell(table, "%s", text);
-        free(text);
         nv4_table_cell(table, "%s", STATUS_NAMES[result->status ? result->status : row->status]);
         nv4_table_measure(table, result->us, " us");
         nv4_table_rate(table, &shape, result->us);
@@ -77,8 +73,7 @@ void nv4_rows_print(const nv4_settings *settings, const nv4_row *rows)
     nv4_table table = {.alignments = "llrrrl"};
     nv4_table_headings(&table, "problem|status|time|rate|gain|variant");
     for (int i = 0; i < count; i++) {
-        nvfp4_problem problem;
-        nv4_problems_get(&options->problems, i / options->pin_count, &problem);
+        nvfp4_problem problem = nv4_problems_get(&options->problems, i / options->pin_count);
         tabulate_row(&table, &problem, &rows[i]);
     }
     nv4_table_print(&table);
