@@ -106,7 +106,7 @@ static size_t place_bytes(size_t bytes)
     return (size_t)nv4_round_up((int64_t)bytes, 256);
 }
 
-static nvfp4_status run_reader(void *user, int call)
+nvfp4_status nv4_reader_run(void *user, int call)
 {
     const nv4_reader *reader = user;
     CUdeviceptr place = reader->source.address + (size_t)(call % reader->copies) * place_bytes(reader->bytes);
@@ -125,7 +125,7 @@ nvfp4_status nv4_reader_choose(nv4_workload *workload, double bytes, nv4_reader 
     nv4_contender trials[NV4_RIG_READERS];
     for (int i = 0; i < NV4_RIG_READERS; i++) {
         readers[i] = (nv4_reader){workload, source, (size_t)length, copies, i};
-        trials[i] = (nv4_contender){.run = run_reader,
+        trials[i] = (nv4_contender){.run = nv4_reader_run,
                                     .user = &readers[i],
                                     .calls = nv4_screening_calls(nv4_calls_for(copies), copies, call_us)};
     }
@@ -135,6 +135,6 @@ nvfp4_status nv4_reader_choose(nv4_workload *workload, double bytes, nv4_reader 
         if (trials[i].median_us < trials[best].median_us)
             best = i;
     *reader = readers[best];
-    *contender = (nv4_contender){.run = run_reader, .user = reader, .calls = nv4_calls_for(copies)};
+    *contender = (nv4_contender){.run = nv4_reader_run, .user = reader, .calls = nv4_calls_for(copies)};
     return NVFP4_OK;
 }

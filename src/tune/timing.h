@@ -31,6 +31,9 @@ typedef struct nv4_reader {
     int copies, kernel;
 } nv4_reader;
 
+/* A contender's `run`, on an nv4_reader. */
+nvfp4_status nv4_reader_run(void *user, int call);
+
 /* Tries each reading kernel, and makes a contender of the fastest. */
 nvfp4_status nv4_reader_choose(nv4_workload *workload, double bytes, nv4_reader *reader, nv4_contender *contender);
 

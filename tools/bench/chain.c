@@ -38,26 +38,15 @@ static nvfp4_status check_link(const nv4_links *c, nv4_workload **workload)
     return nv4_check(*workload, workspace_bytes, nv4_subject_run, &(nv4_subject){plan, *workload}, &error);
 }
 
-typedef struct reader {
-    const nv4_links *of;
-    int kernel;
-} reader;
-
-static nvfp4_status read_weights(void *user, int index)
-{
-    const reader *r = user;
-    (void)index;
-    return nv4_rig_read(r->of->rig, r->kernel, nv4_links_weights(r->of), r->of->memory.address);
-}
-
 static nvfp4_status time_chain(nv4_links *c, nv4_workload *workload, double *us, double *floor_us)
 {
     NV4_TRY(nv4_links_fill(c));
-    reader readers[NV4_RIG_READERS];
+    nv4_buffer weights = nv4_links_weights(c);
+    nv4_reader readers[NV4_RIG_READERS];
     nv4_contender contenders[1 + NV4_RIG_READERS] = {{.run = nv4_links_run_layer, .user = c, .calls = (int)c->layers}};
     for (int i = 0; i < NV4_RIG_READERS; i++) {
-        readers[i] = (reader){c, i};
-        contenders[1 + i] = (nv4_contender){.run = read_weights, .user = &readers[i], .calls = 1};
+        readers[i] = (nv4_reader){workload, weights, weights.bytes, .copies = 1, .kernel = i};
+        contenders[1 + i] = (nv4_contender){.run = nv4_reader_run, .user = &readers[i], .calls = 1};
     }
     NV4_TRY(nv4_time(workload, contenders, NV4_COUNT(contenders), NV4_FULL_REPLAYS));
     *us = contenders[0].median_us;

@@ -53,24 +53,20 @@ nvfp4_status nv4_measure_planning(const nv4_options *options, const nvfp4_proble
 
 /* ---- Running ---------------------------------------------------------------------------------- */
 
-typedef struct recording {
-    int count;
-    nv4_launch launches[MAX_LAUNCHES];
-} recording;
-
 typedef struct recorder {
     nv4_launcher base;
     const nv4_program *program;
-    recording *recorded;
+    int count;
+    nv4_launch launches[MAX_LAUNCHES];
 } recorder;
 
 static nvfp4_status record_launch(const nv4_launcher *self, const nv4_launch *launch)
 {
-    const recorder *r = (const recorder *)self;
-    if (r->recorded->count == MAX_LAUNCHES)
+    recorder *r = (recorder *)self;
+    if (r->count == MAX_LAUNCHES)
         return nv4_fail(NVFP4_ERROR_UNSUPPORTED, "--overheads takes calls of up to %d launches", MAX_LAUNCHES);
     size_t bytes = (size_t)nv4_program_recipe(r->program)->kernels[launch->kernel].param_bytes;
-    nv4_launch *copy = &r->recorded->launches[r->recorded->count++];
+    nv4_launch *copy = &r->launches[r->count++];
     *copy = *launch;
     copy->params = memcpy(nv4_needed(malloc(bytes)), launch->params, bytes);
     return NVFP4_OK;
@@ -95,8 +91,8 @@ static nvfp4_status take_turns(nv4_rig *rig, const nv4_public_call *run, const r
         NV4_TRY(nv4_rig_wait(rig));
         start = nv4_seconds();
         for (int call = 0; call < BATCH; call++)
-            for (int i = 0; i < r->recorded->count; i++)
-                NV4_TRY(nv4_program_launch(r->program, &r->recorded->launches[i], rig->stream));
+            for (int i = 0; i < r->count; i++)
+                NV4_TRY(nv4_program_launch(r->program, &r->launches[i], rig->stream));
         launches_us[round] = 1e6 * (nv4_seconds() - start) / BATCH;
     }
     overheads->run_us = nv4_median(run_us, NV4_FULL_REPLAYS);
@@ -106,13 +102,12 @@ static nvfp4_status take_turns(nv4_rig *rig, const nv4_public_call *run, const r
 
 nvfp4_status nv4_measure_host_time(nv4_rig *rig, const nv4_public_call *run, int choice, nv4_overheads *overheads)
 {
-    recording recorded = {0};
-    recorder r = {{record_launch, encode}, run->plan->buckets[choice].program, &recorded};
+    recorder r = {{record_launch, encode}, run->plan->buckets[choice].program, .count = 0};
     const nv4_recipe *recipe = nv4_program_recipe(r.program);
     nvfp4_status status = recipe->variant.family->run(recipe, run->call, &r.base);
     if (status == NVFP4_OK)
         status = take_turns(rig, run, &r, overheads);
-    for (int i = 0; i < recorded.count; i++)
-        free((void *)recorded.launches[i].params);
+    for (int i = 0; i < r.count; i++)
+        free((void *)r.launches[i].params);
     return status;
 }
