@@ -188,11 +188,6 @@ static nvfp4_status check_twins(const nvfp4_problem *problem, const nv4_call *ca
     return NVFP4_OK;
 }
 
-nvfp4_status nv4_fail_in_group(nvfp4_status status, int group)
-{
-    return nv4_fail(status, "groups[%d]: %s", group, nvfp4_last_error());
-}
-
 static nvfp4_status check_group(const nvfp4_plan *plan, int64_t most, nvfp4_group_args *group)
 {
     if (group->m == NVFP4_PLANNED_M)
@@ -207,9 +202,7 @@ static nvfp4_status check_list(const nvfp4_plan *plan, nv4_call *call, nvfp4_gro
     call->groups = groups;
     call->tokens = 0;
     for (int i = 0; i < plan->problem.group_count; i++) {
-        nvfp4_status status = check_group(plan, plan->problem.groups[i].tokens, &groups[i]);
-        if (status != NVFP4_OK)
-            return nv4_fail_in_group(status, i);
+        NV4_TRY_IN(check_group(plan, plan->problem.groups[i].tokens, &groups[i]), "groups[%d]", i);
         call->tokens += groups[i].m;
     }
     return NVFP4_OK;

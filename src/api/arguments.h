@@ -15,7 +15,4 @@ nvfp4_status nv4_check_call(const nvfp4_plan *plan, nv4_call *call, nvfp4_group_
 /* Checks the workspace, and launches a checked call. */
 nvfp4_status nv4_launch_call(const nvfp4_plan *plan, const nv4_call *call, size_t workspace_size, nvfp4_stream stream);
 
-/* Starts the error with the group that it is about. */
-nvfp4_status nv4_fail_in_group(nvfp4_status status, int group);
-
 #endif

@@ -61,11 +61,10 @@ void nv4_mention_native_kernels(const nvfp4_plan *plan, const nvfp4_problem *unt
             break;
     if (!family || atomic_exchange(&plan->context->mentioned_native_kernels, true))
         return;
-    nv4_text command = command_for(plan, NULL);
+    nv4_text command NV4_CLEANUP(nv4_text_free) = command_for(plan, NULL);
     if (!command.failed)
         nv4_log_message(nv4_jit_log(plan->context->jit), NVFP4_LOG_WARNING,
                         "there are native kernels for %s, which are used only once they have been checked on this GPU. "
                         "To check and time them for this problem, run: %s",
                         target->name, command.data);
-    nv4_text_free(&command);
 }

@@ -91,7 +91,7 @@ static nvfp4_status check_sizes(const nvfp4_plan *plan, const nvfp4_operand *ope
             continue;
         nvfp4_status status = nv4_refuse("%s has %zu bytes; with %" PRId64 " tokens this plan needs %zu",
                                          nv4_fields[operand->name].text, operand->size, tokens, needed);
-        return call->groups ? nv4_fail_in_group(status, part) : status;
+        return call->groups ? nv4_refuse("groups[%d]: %s", part, nvfp4_last_error()) : status;
     }
     return NVFP4_OK;
 }

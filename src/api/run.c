@@ -147,11 +147,8 @@ nvfp4_status nvfp4_run_grouped(const nvfp4_plan *plan, const nvfp4_grouped_args 
                           args->group_count, plan->problem.group_count);
     NV4_TRY(nv4_require(args->groups, "groups"));
     nvfp4_group_args groups[NVFP4_MAX_GROUPS];
-    for (int i = 0; i < plan->problem.group_count; i++) {
-        nvfp4_status status = read_group(args->groups, i, &groups[i]);
-        if (status != NVFP4_OK)
-            return nv4_fail_in_group(status, i);
-    }
+    for (int i = 0; i < plan->problem.group_count; i++)
+        NV4_TRY_IN(read_group(args->groups, i, &groups[i]), "groups[%d]", i);
     nv4_call call;
     start_call(&call, 0);
     call.workspace = args->workspace;

@@ -69,7 +69,7 @@ void nv4_record_set_aside(nv4_cache *cache, const nv4_record_key *key)
 {
     char name[NV4_FILE_NAME_CAPACITY];
     nv4_shelf_name(&nv4_record_shelf, nv4_record_hash(key), name);
-    nv4_text text;
+    nv4_text text NV4_CLEANUP(nv4_text_free) = {0};
     if (nv4_shelf_read(cache, &nv4_record_shelf, name, false, &text) == NV4_FILE_GOOD && text.length > 0) {
         nv4_shelf aside = nv4_record_shelf;
         aside.suffix = ".kept";
@@ -79,7 +79,6 @@ void nv4_record_set_aside(nv4_cache *cache, const nv4_record_key *key)
             nv4_log_message(&cache->log, NVFP4_LOG_INFO, "the record that was in %s is kept as %s/%s/%s", name,
                             cache->folder, aside.folder, copy);
     }
-    nv4_text_free(&text);
 }
 
 bool nv4_record_file_write(nv4_cache *cache, const nv4_record_key *key, const nv4_record *record)

@@ -26,7 +26,7 @@ typedef struct searcher {
     int building;
     double start, compile_seconds;
     const nv4_entrant *fastest, *first_failed;
-    int timed, wrong;
+    int wrong;
 } searcher;
 
 static nvfp4_status out_of_memory(void)
@@ -107,7 +107,6 @@ static void count_outcome(searcher *s, int entry)
     const nv4_trial *trial = &entrant->trial;
     if (trial->outcome <= NV4_OUTCOME_FINAL) {
         nv4_explorer_timed(&s->explorer, entry, trial->us);
-        s->timed++;
         if (!s->fastest || trial->us < s->fastest->trial.us)
             s->fastest = entrant;
         return;
@@ -347,9 +346,8 @@ static nvfp4_status declare_winners(const searcher *s, nv4_tune_result *results)
                 (!winner || entrant->trial.us < winner->trial.us))
                 winner = entrant;
         }
-        results[pin] = (nv4_tune_result){.untuned_us = untuned && untuned->is_finalist ? untuned->trial.us : 0,
-                                         .timed = s->timed,
-                                         .wrong = s->wrong};
+        results[pin] =
+            (nv4_tune_result){.untuned_us = untuned && untuned->is_finalist ? untuned->trial.us : 0, .wrong = s->wrong};
         if (!winner)
             continue;
         if (untuned && results[pin].untuned_us > 0 && nv4_explorer_pin_of(&s->explorer, s->untuned) == pin &&

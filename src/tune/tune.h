@@ -12,7 +12,7 @@ typedef struct nv4_tune_result {
     nv4_variant variant;
     double us;
     double untuned_us; /* the cost model's choice, timed alongside; 0 if it failed its check */
-    int timed, wrong;  /* how many variants */
+    int wrong;         /* how many variants */
 } nv4_tune_result;
 
 /* Tunes one bucket of a range that starts at `min_tokens`, among the proven variants that agree with `pin`, which may
