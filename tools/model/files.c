@@ -35,20 +35,16 @@ static nvfp4_status open_in(const char *folder, const char *name, char path[PATH
 static nvfp4_status read_shard(const char *folder, const char *name, nv4_tensors *tensors)
 {
     char path[PATH_MAX];
-    nv4_model_file file;
+    nv4_model_file file NV4_CLEANUP(nv4_model_file_close) = {0};
     NV4_TRY(open_in(folder, name, path, &file));
-    nvfp4_status status = nv4_tensors_add_file(tensors, &file);
-    fclose(file.stream);
-    return status;
+    return nv4_tensors_add_file(tensors, &file);
 }
 
 static nvfp4_status read_json(const char *folder, const char *name, char path[PATH_MAX], json_object **object)
 {
-    nv4_model_file file;
+    nv4_model_file file NV4_CLEANUP(nv4_model_file_close) = {0};
     NV4_TRY(open_in(folder, name, path, &file));
-    nvfp4_status status = nv4_model_file_json(&file, file.size, object);
-    fclose(file.stream);
-    return status;
+    return nv4_model_file_json(&file, file.size, object);
 }
 
 static nvfp4_status read_index(const char *folder, const char *index_name, nv4_tensors *tensors)
@@ -137,11 +133,9 @@ static nvfp4_status read_config(const char *folder, nv4_checkpoint *checkpoint)
         const char *name = nv4_vocabulary_word("config_files", i);
         if (!has_file(folder, name))
             continue;
-        nv4_model_file file;
+        nv4_model_file file NV4_CLEANUP(nv4_model_file_close) = {0};
         NV4_TRY(open_in(folder, name, checkpoint->config_path, &file));
-        nvfp4_status status = nv4_config_read(&file, checkpoint->config_path, &checkpoint->config);
-        fclose(file.stream);
-        return status;
+        return nv4_config_read(&file, checkpoint->config_path, &checkpoint->config);
     }
     NV4_TRY(join(folder, "config.json", checkpoint->config_path));
     return nv4_config_read(NULL, checkpoint->config_path, &checkpoint->config);

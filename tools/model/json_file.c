@@ -27,15 +27,18 @@ nvfp4_status nv4_model_file_open(const char *path, nv4_model_file *file)
         return nv4_fail(NVFP4_ERROR_IO, "%s: %s", path, strerror(errno));
     if (!S_ISREG(about.st_mode))
         return nv4_fail(NVFP4_ERROR_IO, "%s: not a regular file", path);
-    FILE *stream = fopen(path, "rb");
-    if (!stream)
+    *file = (nv4_model_file){.path = path, .stream = fopen(path, "rb"), .size = about.st_size};
+    if (!file->stream)
         return nv4_fail(NVFP4_ERROR_IO, "%s: %s", path, strerror(errno));
-    if (is_lfs_pointer(stream)) {
-        fclose(stream);
+    if (is_lfs_pointer(file->stream))
         return nv4_model_bad("%s: this is a Git LFS pointer, not the file; run `git lfs pull` in its folder", path);
-    }
-    *file = (nv4_model_file){.path = path, .stream = stream, .size = about.st_size};
     return NVFP4_OK;
+}
+
+void nv4_model_file_close(nv4_model_file *file)
+{
+    if (file->stream)
+        fclose(file->stream);
 }
 
 static size_t count_any(const char *text, size_t length, const char *characters)

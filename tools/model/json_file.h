@@ -16,8 +16,9 @@ typedef struct nv4_model_file {
     int64_t size;
 } nv4_model_file;
 
-/* Refuses what is not a regular file, and a Git LFS pointer. The caller closes file->stream. */
+/* Refuses what is not a regular file, and a Git LFS pointer. Start from {0}, and close it after a failure too. */
 nvfp4_status nv4_model_file_open(const char *path, nv4_model_file *file);
+void nv4_model_file_close(nv4_model_file *file);
 
 /* Parses the next `length` bytes as one JSON object. The caller releases it with json_object_put. */
 nvfp4_status nv4_model_file_json(const nv4_model_file *file, int64_t length, json_object **object);

@@ -132,16 +132,10 @@ static nvfp4_status check_side_tensors(const nv4_tensors *tensors, const nv4_lay
 
 static nvfp4_status read_layer(const nv4_tensors *tensors, const nv4_tensor *values, nv4_layer *layer)
 {
-    char *name = strndup(values->name, stem_length(values->name));
-    if (!name)
+    *layer = (nv4_layer){.name = strndup(values->name, stem_length(values->name)), .values = values};
+    if (!layer->name)
         return nv4_model_no_memory();
-    nv4_meaning meaning = nv4_meaning_of(name);
-    *layer = (nv4_layer){.name = name,
-                         .values = values,
-                         .role = meaning.role,
-                         .group_length = meaning.group_length,
-                         .experts = meaning.expert,
-                         .is_beside = meaning.is_beside};
+    nv4_interpret_name(layer);
 
     const nv4_tensor *scales = companion(tensors, layer, "scale"), *global_scale = companion(tensors, layer, "scale_2");
     global_scale = global_scale ? global_scale : companion(tensors, layer, "global_scale");

@@ -7,10 +7,11 @@
 
 typedef struct nv4_layer {
     char *name;
-    size_t group_length;
+    size_t group_length; /* this much of the name is shared by one attention block, MLP or set of experts */
     const nv4_tensor *values;
     const char *other_format; /* NULL for NVFP4 */
-    bool quantised, has_bias, is_beside;
+    bool quantised, has_bias;
+    bool is_beside;    /* in a part that the language model's heads do not describe, such as a vision tower */
     bool may_be_nvfp4; /* bytes with no scales that are known */
     nv4_role role;
     int64_t rows, k;

@@ -39,11 +39,9 @@ nvfp4_status nv4_model_read(const char *path, const nv4_model_options *options, 
 {
     *model = (nv4_model){0};
     NV4_TRY(check_options(options));
-    nv4_checkpoint checkpoint;
-    nvfp4_status status = nv4_checkpoint_read(path, &checkpoint);
-    if (status == NVFP4_OK)
-        status = nv4_model_derive(&checkpoint.config, &checkpoint.tensors, options, model);
-    nv4_checkpoint_free(&checkpoint);
+    nv4_checkpoint checkpoint NV4_CLEANUP(nv4_checkpoint_free) = {0};
+    NV4_TRY(nv4_checkpoint_read(path, &checkpoint));
+    nvfp4_status status = nv4_model_derive(&checkpoint.config, &checkpoint.tensors, options, model);
     if (status != NVFP4_OK)
         nv4_model_free(model);
     return status;

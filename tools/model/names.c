@@ -1,6 +1,6 @@
 #include "model/names.h"
 
-#include "model/tensors.h"
+#include "model/layers.h"
 #include "model/vocabulary.h"
 
 #include <stdlib.h>
@@ -67,12 +67,12 @@ static int64_t number_plus_one(const char *part)
     return digits >= 1 && digits <= MOST_DIGITS && !part[digits] ? strtol(part, NULL, 10) + 1 : 0;
 }
 
-nv4_meaning nv4_meaning_of(const char *name)
+void nv4_interpret_name(nv4_layer *layer)
 {
-    const char *leaf = last_part(name);
-    nv4_meaning meaning = {.role = role_of(leaf),
-                           .group_length = leaf == name ? 0 : (size_t)(leaf - 1 - name),
-                           .is_beside = nv4_is_one_of("side_modules", name)};
+    const char *name = layer->name, *leaf = last_part(name);
+    layer->role = role_of(leaf);
+    layer->group_length = leaf == name ? 0 : (size_t)(leaf - 1 - name);
+    layer->is_beside = nv4_is_one_of("side_modules", name);
 
     /* An expert's number comes before or after its projection. */
     char block[NV4_MAX_TENSOR_NAME + 1];
@@ -80,9 +80,8 @@ nv4_meaning nv4_meaning_of(const char *name)
     const char *second = take_last(block), *first = take_last(block);
     int64_t before = number_plus_one(first), after = number_plus_one(second);
     if ((before || after) && (strcmp(last_part(block), "experts") == 0 || strcmp(last_part(block), "moe") == 0)) {
-        meaning.role = role_of(before ? second : first);
-        meaning.expert = before ? before : after;
-        meaning.group_length = strlen(block);
+        layer->role = role_of(before ? second : first);
+        layer->experts = before ? before : after;
+        layer->group_length = strlen(block);
     }
-    return meaning;
 }

@@ -2,10 +2,6 @@
 #ifndef NV4_MODEL_NAMES_H
 #define NV4_MODEL_NAMES_H
 
-#include <stdbool.h>
-#include <stddef.h>
-#include <stdint.h>
-
 typedef enum nv4_role {
     NV4_ROLE_UNKNOWN,
     NV4_ROLE_ROUTER,
@@ -31,13 +27,9 @@ typedef enum nv4_role {
     NV4_ROLE_COUNT
 } nv4_role;
 
-typedef struct nv4_meaning {
-    nv4_role role;
-    size_t group_length; /* this much of the name is shared by one attention block, MLP or set of experts */
-    int64_t expert;      /* its number + 1, or 0 */
-    bool is_beside;      /* in a part that the language model's heads do not describe, such as a vision tower */
-} nv4_meaning;
+struct nv4_layer;
 
-nv4_meaning nv4_meaning_of(const char *name);
+/* Sets the layer's role, group_length, experts and is_beside. */
+void nv4_interpret_name(struct nv4_layer *layer);
 
 #endif

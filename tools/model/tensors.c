@@ -2,6 +2,7 @@
 
 #include "model/vocabulary.h"
 
+#include <endian.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
@@ -11,12 +12,10 @@ enum { LENGTH_BYTES = 8 };
 
 static nvfp4_status read_header(const nv4_model_file *file, json_object **header, int64_t *data_size)
 {
-    unsigned char bytes[LENGTH_BYTES];
-    if (fread(bytes, 1, sizeof bytes, file->stream) != sizeof bytes)
+    uint64_t length;
+    if (fread(&length, sizeof length, 1, file->stream) != 1)
         return nv4_model_bad("%s: truncated, at %" PRId64 " bytes; download it again", file->path, file->size);
-    uint64_t length = 0;
-    for (int i = 0; i < LENGTH_BYTES; i++)
-        length |= (uint64_t)bytes[i] << (8 * i);
+    length = le64toh(length);
     if (length > NV4_MAX_JSON_BYTES)
         return nv4_model_bad("%s: the header is oversized, at %" PRIu64 " bytes where safetensors allows %" PRId64
                              "; the file is damaged or of another format",
