@@ -4,8 +4,6 @@
 
 #include "api/plan.h"
 
-#define nv4_refuse(...) nv4_fail(NVFP4_ERROR_INVALID_ARGUMENT, __VA_ARGS__)
-
 nvfp4_status nv4_check_runnable(const nvfp4_plan *plan);
 
 /* Resolves each NVFP4_PLANNED_M, and leaves in call->tokens how many have work. If any do, it holds the

@@ -8,9 +8,8 @@
 nvfp4_status nv4_check_effort(nvfp4_effort effort)
 {
     if ((unsigned)effort > NVFP4_EFFORT_CACHE_ONLY)
-        return nv4_fail(NVFP4_ERROR_INVALID_ARGUMENT,
-                        "effort is %d; it must be NVFP4_EFFORT_DEFAULT, _ESTIMATE, _MEASURE or _CACHE_ONLY",
-                        (int)effort);
+        return nv4_refuse("effort is %d; it must be NVFP4_EFFORT_DEFAULT, _ESTIMATE, _MEASURE or _CACHE_ONLY",
+                          (int)effort);
     return NVFP4_OK;
 }
 
@@ -20,11 +19,10 @@ static nvfp4_status read_options(const nvfp4_context_options *given, nvfp4_conte
     if (given)
         NV4_TRY(nv4_sized_read("nvfp4_context_options", given, options, sizeof *options));
     if (options->device < NVFP4_CURRENT_DEVICE)
-        return nv4_fail(NVFP4_ERROR_INVALID_ARGUMENT,
-                        "device is %d; it must be a GPU's ordinal or NVFP4_CURRENT_DEVICE", options->device);
+        return nv4_refuse("device is %d; it must be a GPU's ordinal or NVFP4_CURRENT_DEVICE", options->device);
     if ((unsigned)options->compiler > NVFP4_COMPILER_NVRTC)
-        return nv4_fail(NVFP4_ERROR_INVALID_ARGUMENT,
-                        "compiler is %d; it must be NVFP4_COMPILER_AUTO, _NVJITLINK or _NVRTC", (int)options->compiler);
+        return nv4_refuse("compiler is %d; it must be NVFP4_COMPILER_AUTO, _NVJITLINK or _NVRTC",
+                          (int)options->compiler);
     return nv4_check_effort(options->effort);
 }
 
@@ -96,8 +94,7 @@ nvfp4_status nvfp4_workspace_init(nvfp4_context *context, void *workspace, size_
         return NVFP4_OK;
     NV4_TRY(nv4_require(workspace, "workspace"));
     if ((uintptr_t)workspace % NV4_WORKSPACE_ALIGNMENT != 0)
-        return nv4_fail(NVFP4_ERROR_INVALID_ARGUMENT, "workspace is %p; it must be aligned to %d bytes", workspace,
-                        NV4_WORKSPACE_ALIGNMENT);
+        return nv4_refuse("workspace is %p; it must be aligned to %d bytes", workspace, NV4_WORKSPACE_ALIGNMENT);
 
     size_t bytes = workspace_size < NV4_COUNTER_BYTES ? workspace_size : NV4_COUNTER_BYTES;
     nv4_device_scope scope NV4_CLEANUP(nv4_device_leave) = {0};

@@ -18,9 +18,8 @@ static nvfp4_status read_request(const nvfp4_context *context, const nvfp4_probl
     NV4_TRY(nv4_check_reserved("nvfp4_plan_options", options->reserved));
     NV4_TRY(nv4_check_effort(options->effort));
     if (!isfinite(options->budget_seconds) || options->budget_seconds < 0)
-        return nv4_fail(NVFP4_ERROR_INVALID_ARGUMENT,
-                        "budget_seconds is %g; it must be positive and finite, or 0 for the default",
-                        options->budget_seconds);
+        return nv4_refuse("budget_seconds is %g; it must be positive and finite, or 0 for the default",
+                          options->budget_seconds);
     if (options->effort == NVFP4_EFFORT_DEFAULT)
         options->effort = context->effort;
     if (options->variant && !options->variant[strspn(options->variant, " \t\r\n,")])
@@ -144,8 +143,7 @@ nvfp4_status nvfp4_plan_get_ptx(const nvfp4_plan *plan, int32_t choice, int32_t 
     const nv4_recipe *recipe = nv4_program_recipe(plan->buckets[choice].program);
     NV4_TRY(nv4_check_index("kernel", kernel, recipe->kernel_count));
     if (!text && capacity > 0)
-        return nv4_fail(NVFP4_ERROR_INVALID_ARGUMENT, "text is NULL and capacity is %zu; pass 0 to ask for the length",
-                        capacity);
+        return nv4_refuse("text is NULL and capacity is %zu; pass 0 to ask for the length", capacity);
 
     nv4_text ptx NV4_CLEANUP(nv4_text_free) = {0};
     NV4_TRY(nv4_kernel_ptx(&recipe->kernels[kernel], &recipe->target, &ptx));

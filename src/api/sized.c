@@ -14,11 +14,10 @@ static void copy_common_fields(void *to, const void *from, size_t size, size_t o
 static nvfp4_status read_size(const char *type, const void *given, size_t *size)
 {
     if (!given)
-        return nv4_fail(NVFP4_ERROR_INVALID_ARGUMENT, "the %s is NULL; pass one that %s_init has filled", type, type);
+        return nv4_refuse("the %s is NULL; pass one that %s_init has filled", type, type);
     memcpy(size, given, sizeof *size);
     if (*size < SMALLEST_SIZE || *size > LARGEST_SIZE || *size % sizeof(size_t) != 0)
-        return nv4_fail(NVFP4_ERROR_INVALID_ARGUMENT, "%s.size is %zu; fill the struct with %s_init first", type, *size,
-                        type);
+        return nv4_refuse("%s.size is %zu; fill the struct with %s_init first", type, *size, type);
     return NVFP4_OK;
 }
 
@@ -57,13 +56,13 @@ nvfp4_status nv4_sized_write(const char *type, void *to, const void *own, size_t
 nvfp4_status nv4_check_reserved(const char *type, int32_t reserved)
 {
     if (reserved != 0)
-        return nv4_fail(NVFP4_ERROR_INVALID_ARGUMENT, "%s.reserved is %d; it must be 0", type, reserved);
+        return nv4_refuse("%s.reserved is %d; it must be 0", type, reserved);
     return NVFP4_OK;
 }
 
 nvfp4_status nv4_check_index(const char *name, int32_t index, int count)
 {
     if (index < 0 || index >= count)
-        return nv4_fail(NVFP4_ERROR_INVALID_ARGUMENT, "%s is %d; there are %d, counted from 0", name, index, count);
+        return nv4_refuse("%s is %d; there are %d, counted from 0", name, index, count);
     return NVFP4_OK;
 }

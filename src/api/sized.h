@@ -17,7 +17,6 @@ nvfp4_status nv4_sized_write(const char *type, void *to, const void *own, size_t
 nvfp4_status nv4_check_reserved(const char *type, int32_t reserved);
 nvfp4_status nv4_check_index(const char *name, int32_t index, int count);
 
-#define nv4_require(pointer, name) \
-    ((pointer) ? NVFP4_OK : nv4_fail(NVFP4_ERROR_INVALID_ARGUMENT, "%s is NULL; it is required", name))
+#define nv4_require(pointer, name) ((pointer) ? NVFP4_OK : nv4_refuse("%s is NULL; it is required", name))
 
 #endif

@@ -11,6 +11,7 @@ void nv4_set_error(const char *format, ...) NV4_PRINTF(1);
 
 /* A macro, so that static analysis sees which status comes back. */
 #define nv4_fail(status, ...) (nv4_set_error(__VA_ARGS__), (nvfp4_status)(status))
+#define nv4_refuse(...) nv4_fail(NVFP4_ERROR_INVALID_ARGUMENT, __VA_ARGS__)
 
 #define NV4_TRY(call)                     \
     do {                                  \

@@ -26,9 +26,8 @@ static nvfp4_status check_code(const char *code)
 {
     size_t digits = strspn(code, DIGITS "abcdef");
     if (digits != NV4_HASH_TEXT_CAPACITY - 1 || code[digits] != '\0')
-        return nv4_fail(NVFP4_ERROR_INVALID_ARGUMENT,
-                        "a record's code is \"%.40s\"; it must be %d lower-case hex digits", code,
-                        NV4_HASH_TEXT_CAPACITY - 1);
+        return nv4_refuse("a record's code is \"%.40s\"; it must be %d lower-case hex digits", code,
+                          NV4_HASH_TEXT_CAPACITY - 1);
     return NVFP4_OK;
 }
 
@@ -36,10 +35,10 @@ nvfp4_status nv4_record_check(const nv4_record_key *key, const nv4_record *recor
 {
     if (!is_word(key->target) || !is_word(key->features) || !is_word(key->problem) || !is_word(record->variant) ||
         (key->gpu && !is_printable(key->gpu, ' ')))
-        return nv4_fail(NVFP4_ERROR_INVALID_ARGUMENT,
-                        "a record's target, features, problem and variant must be single words, and its GPU one line");
+        return nv4_refuse(
+            "a record's target, features, problem and variant must be single words, and its GPU one line");
     if (!(record->microseconds >= 0 && record->microseconds < MAX_MICROSECONDS))
-        return nv4_fail(NVFP4_ERROR_INVALID_ARGUMENT, "a record's time must be from 0 to 10^12 microseconds");
+        return nv4_refuse("a record's time must be from 0 to 10^12 microseconds");
     return record->code[0] ? check_code(record->code) : NVFP4_OK;
 }
 
@@ -105,8 +104,7 @@ static nvfp4_status parse_header(char *line)
     const char *number = take_word(&line);
     double version = 0;
     if (strcmp(magic, NV4_RECORDS_MAGIC) != 0 || !parse_number(number, &version) || version < NV4_RECORDS_VERSION)
-        return nv4_fail(NVFP4_ERROR_INVALID_ARGUMENT, "records start with \"" NV4_RECORDS_MAGIC " %d\"",
-                        NV4_RECORDS_VERSION);
+        return nv4_refuse("records start with \"" NV4_RECORDS_MAGIC " %d\"", NV4_RECORDS_VERSION);
     if (version > NV4_RECORDS_VERSION)
         return nv4_fail(NVFP4_ERROR_UNSUPPORTED, "it has format %s, and this release reads format %d", number,
                         NV4_RECORDS_VERSION);
@@ -126,13 +124,13 @@ static nvfp4_status parse_section(char *line, nv4_record_key *key)
         if (key->target && key->features && (key->gpu || !*rest))
             return NVFP4_OK;
     }
-    return nv4_fail(NVFP4_ERROR_INVALID_ARGUMENT, "a section is written [target=sm_90a features=sm_90a gpu=NAME]");
+    return nv4_refuse("a section is written [target=sm_90a features=sm_90a gpu=NAME]");
 }
 
 static nvfp4_status parse_record(char *line, nv4_record_key *key, nv4_record *record)
 {
     if (!key->target)
-        return nv4_fail(NVFP4_ERROR_INVALID_ARGUMENT, "a [target=... features=... gpu=...] line must come first");
+        return nv4_refuse("a [target=... features=... gpu=...] line must come first");
     key->problem = take_word(&line);
     const char *variant = take_word(&line);
     const char *time = take_word(&line);
@@ -145,11 +143,11 @@ static nvfp4_status parse_record(char *line, nv4_record_key *key, nv4_record *re
         more = take_word(&line);
     }
     if ((*more && *more != '#') || (strcmp(time, UNTIMED) != 0 && !parse_number(time, &record->microseconds)))
-        return nv4_fail(NVFP4_ERROR_INVALID_ARGUMENT, "a record is a problem, a variant, microseconds or " UNTIMED
-                                                      ", and perhaps " CODE_PREFIX "HASH");
+        return nv4_refuse("a record is a problem, a variant, microseconds or " UNTIMED ", and perhaps " CODE_PREFIX
+                          "HASH");
     if (snprintf(record->variant, sizeof record->variant, "%s", variant) >= (int)sizeof record->variant)
-        return nv4_fail(NVFP4_ERROR_INVALID_ARGUMENT, "the variant has %zu bytes, and the limit is %zu",
-                        strlen(variant), sizeof record->variant - 1);
+        return nv4_refuse("the variant has %zu bytes, and the limit is %zu", strlen(variant),
+                          sizeof record->variant - 1);
     return nv4_record_check(key, record);
 }
 
@@ -184,6 +182,6 @@ nvfp4_status nv4_records_parse(char *text, nv4_record_visitor visit, void *user)
     for (int number = 1; text; number++)
         NV4_TRY_IN(parse_line(&p, strsep(&text, "\n")), "line %d", number);
     if (!p.has_header)
-        return nv4_fail(NVFP4_ERROR_INVALID_ARGUMENT, "it is empty");
+        return nv4_refuse("it is empty");
     return NVFP4_OK;
 }

@@ -8,8 +8,7 @@ static nvfp4_status retain_primary(int ordinal, nv4_device *device)
     if (count == 0)
         return nv4_fail(NVFP4_ERROR_NO_DEVICE, "the driver sees no GPU; check CUDA_VISIBLE_DEVICES" NV4_NO_GPU_REMEDY);
     if (ordinal < 0 || ordinal >= count)
-        return nv4_fail(NVFP4_ERROR_INVALID_ARGUMENT, "device is %d; it must be from 0 to %d, or NVFP4_CURRENT_DEVICE",
-                        ordinal, count - 1);
+        return nv4_refuse("device is %d; it must be from 0 to %d, or NVFP4_CURRENT_DEVICE", ordinal, count - 1);
     NV4_TRY(NV4_CU(driver, cuDeviceGet, &device->handle, ordinal));
     NV4_TRY(NV4_CU(driver, cuDevicePrimaryCtxRetain, &device->context, device->handle));
     device->retained = true;

@@ -11,20 +11,18 @@
 static nvfp4_status check_float_type(const char *name, nvfp4_type type)
 {
     if (nv4_float_bytes(type) == 0)
-        return nv4_fail(NVFP4_ERROR_INVALID_ARGUMENT, "%s is %d; it must be NVFP4_TYPE_FP16, _BF16 or _FP32", name,
-                        (int)type);
+        return nv4_refuse("%s is %d; it must be NVFP4_TYPE_FP16, _BF16 or _FP32", name, (int)type);
     return NVFP4_OK;
 }
 
 static nvfp4_status check_global_scale(nvfp4_global_scale scale)
 {
     if (scale.device)
-        return nv4_fail(NVFP4_ERROR_INVALID_ARGUMENT,
-                        "global_scale.device is %p; on the host it must be NULL, with the scale in global_scale.value",
-                        (const void *)scale.device);
+        return nv4_refuse(
+            "global_scale.device is %p; on the host it must be NULL, with the scale in global_scale.value",
+            (const void *)scale.device);
     if (!(scale.value > 0 && scale.value <= FLT_MAX))
-        return nv4_fail(NVFP4_ERROR_INVALID_ARGUMENT, "global_scale.value is %g; it must be positive and finite",
-                        (double)scale.value);
+        return nv4_refuse("global_scale.value is %g; it must be positive and finite", (double)scale.value);
     return NVFP4_OK;
 }
 
@@ -54,8 +52,7 @@ nvfp4_status nvfp4_host_global_scale(const void *input, nvfp4_type input_type, i
     NV4_TRY(check_float_type("input_type", input_type));
     NV4_TRY(nv4_check_host_pointer("scale", scale));
     if (count < 0 || count > 2 * NV4_MAX_OPERAND_BYTES)
-        return nv4_fail(NVFP4_ERROR_INVALID_ARGUMENT, "count is %" PRId64 "; it must be from 0 to %" PRId64, count,
-                        2 * NV4_MAX_OPERAND_BYTES);
+        return nv4_refuse("count is %" PRId64 "; it must be from 0 to %" PRId64, count, 2 * NV4_MAX_OPERAND_BYTES);
     if (count > 0)
         NV4_TRY(nv4_check_host_pointer("input", input));
 

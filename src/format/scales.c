@@ -25,23 +25,20 @@ static int64_t most_rows(int64_t k)
 nvfp4_status nv4_check_matrix(int64_t rows, int64_t k, const char *layout_name, nvfp4_scale_layout layout)
 {
     if (!is_k(k))
-        return nv4_fail(NVFP4_ERROR_INVALID_ARGUMENT,
-                        "k is %" PRId64 "; it must be a multiple of 16 (one scale block), from 16 to %" PRId64, k,
-                        NV4_MAX_K);
+        return nv4_refuse("k is %" PRId64 "; it must be a multiple of 16 (one scale block), from 16 to %" PRId64, k,
+                          NV4_MAX_K);
     if (rows < 0 || rows > most_rows(k))
-        return nv4_fail(NVFP4_ERROR_INVALID_ARGUMENT,
-                        "rows is %" PRId64 "; with k = %" PRId64 " it must be from 0 to %" PRId64, rows, k,
-                        most_rows(k));
+        return nv4_refuse("rows is %" PRId64 "; with k = %" PRId64 " it must be from 0 to %" PRId64, rows, k,
+                          most_rows(k));
     if (!is_layout(layout))
-        return nv4_fail(NVFP4_ERROR_INVALID_ARGUMENT,
-                        "%s is %d; it must be NVFP4_SCALES_ROW_MAJOR or NVFP4_SCALES_SWIZZLED", layout_name,
-                        (int)layout);
+        return nv4_refuse("%s is %d; it must be NVFP4_SCALES_ROW_MAJOR or NVFP4_SCALES_SWIZZLED", layout_name,
+                          (int)layout);
     return NVFP4_OK;
 }
 
 nvfp4_status nv4_check_host_pointer(const char *name, const void *pointer)
 {
-    return pointer ? NVFP4_OK : nv4_fail(NVFP4_ERROR_INVALID_ARGUMENT, "%s is NULL; it must be host memory", name);
+    return pointer ? NVFP4_OK : nv4_refuse("%s is NULL; it must be host memory", name);
 }
 
 size_t nvfp4_scales_size(int64_t rows, int64_t k, nvfp4_scale_layout layout)
@@ -64,9 +61,8 @@ nvfp4_status nvfp4_host_convert_scales(const void *from, nvfp4_scale_layout from
     size_t from_size = nvfp4_scales_size(rows, k, from_layout);
     size_t to_size = nvfp4_scales_size(rows, k, to_layout);
     if ((uintptr_t)from < (uintptr_t)to + to_size && (uintptr_t)to < (uintptr_t)from + from_size)
-        return nv4_fail(NVFP4_ERROR_INVALID_ARGUMENT,
-                        "from (%p, %zu bytes) overlaps to (%p, %zu bytes); they must be separate", from, from_size, to,
-                        to_size);
+        return nv4_refuse("from (%p, %zu bytes) overlaps to (%p, %zu bytes); they must be separate", from, from_size,
+                          to, to_size);
 
     memset(to, 0, to_size);
     int64_t columns = k / NV4_SCALE_BLOCK;
@@ -102,8 +98,7 @@ nvfp4_status nvfp4_host_validate_scales(const void *scales, nvfp4_scale_layout l
     }
     if (first < 0)
         return NVFP4_OK;
-    return nv4_fail(NVFP4_ERROR_INVALID_ARGUMENT,
-                    "scales holds %" PRId64 " NaN and %" PRId64 " with the sign bit set; the first is 0x%02X, in row "
-                    "%" PRId64 ", block %" PRId64 ". A scale must be from 0x00 to 0x7E",
-                    nans, negatives, first_byte, first / columns, first % columns);
+    return nv4_refuse("scales holds %" PRId64 " NaN and %" PRId64 " with the sign bit set; the first is 0x%02X, in row "
+                      "%" PRId64 ", block %" PRId64 ". A scale must be from 0x00 to 0x7E",
+                      nans, negatives, first_byte, first / columns, first % columns);
 }

@@ -68,8 +68,7 @@ static nvfp4_status normalise(const char *text, nv4_pin *pin)
         if (strchr(" \t\r\n", *at))
             continue;
         if (length + 1 == sizeof pin->text)
-            return nv4_fail(NVFP4_ERROR_INVALID_ARGUMENT, "variant \"%.40s...\" is longer than the limit of %zu bytes",
-                            text, length);
+            return nv4_refuse("variant \"%.40s...\" is longer than the limit of %zu bytes", text, length);
         pin->text[length++] = (char)(*at >= 'A' && *at <= 'Z' ? *at - 'A' + 'a' : *at);
     }
     return NVFP4_OK;
@@ -78,7 +77,7 @@ static nvfp4_status normalise(const char *text, nv4_pin *pin)
 static nvfp4_status set_family(nv4_pin *pin, const char *name)
 {
     if (pin->family)
-        return nv4_fail(NVFP4_ERROR_INVALID_ARGUMENT, "variant \"%s\": family is given twice; give it once", pin->text);
+        return nv4_refuse("variant \"%s\": family is given twice; give it once", pin->text);
     const nv4_family *family;
     for (int i = 0; (family = nv4_family_at(i)); i++) {
         if (strcmp(family->name, name) == 0) {
@@ -113,16 +112,13 @@ static nvfp4_status add_knob(nv4_pin *pin, const char *name, const char *value)
     const char *digits = value + (*value == '-');
     size_t length = strspn(digits, "0123456789");
     if (length == 0 || length > MAX_VALUE_DIGITS || digits[length])
-        return nv4_fail(NVFP4_ERROR_INVALID_ARGUMENT,
-                        "variant \"%s\": %s is \"%s\"; it must be a whole number of at most %d digits", pin->text, name,
-                        value, MAX_VALUE_DIGITS);
+        return nv4_refuse("variant \"%s\": %s is \"%s\"; it must be a whole number of at most %d digits", pin->text,
+                          name, value, MAX_VALUE_DIGITS);
     for (int i = 0; i < pin->knob_count; i++)
         if (strcmp(pin->knobs[i].name, name) == 0)
-            return nv4_fail(NVFP4_ERROR_INVALID_ARGUMENT, "variant \"%s\": %s is given twice; give it once", pin->text,
-                            name);
+            return nv4_refuse("variant \"%s\": %s is given twice; give it once", pin->text, name);
     if (pin->knob_count == NV4_MAX_KNOBS)
-        return nv4_fail(NVFP4_ERROR_INVALID_ARGUMENT, "variant \"%s\" has too many knobs; a family has at most %d",
-                        pin->text, NV4_MAX_KNOBS);
+        return nv4_refuse("variant \"%s\" has too many knobs; a family has at most %d", pin->text, NV4_MAX_KNOBS);
     pin->knobs[pin->knob_count++] = (nv4_pinned_knob){known, (int)strtol(value, NULL, 10)};
     return NVFP4_OK;
 }
@@ -152,8 +148,7 @@ nvfp4_status nv4_pin_parse(const char *text, nv4_pin *pin)
     for (char *name = strtok_r(items, ",", &rest); name; name = strtok_r(NULL, ",", &rest)) {
         char *value = strchr(name, '=');
         if (!value)
-            return nv4_fail(
-                NVFP4_ERROR_INVALID_ARGUMENT,
+            return nv4_refuse(
                 "variant \"%s\": \"%s\" has no value; write family=NAME or KNOB=NUMBER, separated by commas", pin->text,
                 name);
         *value++ = '\0';

@@ -62,9 +62,8 @@ static nvfp4_status find(const char *argument, const char *name, const architect
             return NVFP4_OK;
         }
     }
-    return nv4_fail(NVFP4_ERROR_INVALID_ARGUMENT,
-                    "%s is \"%.40s\"; use sm_80, sm_86, sm_89, sm_90a, sm_100a, sm_103a, sm_120a or sm_121a", argument,
-                    name);
+    return nv4_refuse("%s is \"%.40s\"; use sm_80, sm_86, sm_89, sm_90a, sm_100a, sm_103a, sm_120a or sm_121a",
+                      argument, name);
 }
 
 const char *nv4_target_name(int index)
@@ -80,8 +79,7 @@ nvfp4_status nv4_target_by_name(const char *name, nv4_target *target)
         return nv4_target_by_capability(arch / 10, arch % 10, target);
     const architecture *found = NULL;
     if (find("arch", name, &found) != NVFP4_OK)
-        return nv4_fail(NVFP4_ERROR_INVALID_ARGUMENT, "%s, or another GPU's plain name, such as sm_87",
-                        nvfp4_last_error());
+        return nv4_refuse("%s, or another GPU's plain name, such as sm_87", nvfp4_last_error());
     describe(found, target);
     return NVFP4_OK;
 }

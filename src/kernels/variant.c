@@ -172,9 +172,8 @@ static nvfp4_status fail_near_miss(const query *q, const near_miss *miss)
 {
     char nearest[NV4_VARIANT_TEXT_CAPACITY];
     nv4_variant_format(&miss->nearest.variant, nearest);
-    return nv4_fail(NVFP4_ERROR_INVALID_ARGUMENT,
-                    "variant \"%s\" is not legal for this problem on %s: %s. The nearest legal one is %s", q->pin.text,
-                    q->target->name, miss->rule, nearest);
+    return nv4_refuse("variant \"%s\" is not legal for this problem on %s: %s. The nearest legal one is %s",
+                      q->pin.text, q->target->name, miss->rule, nearest);
 }
 
 static nvfp4_status fail_with_each_family(const query *q)

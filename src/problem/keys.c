@@ -187,10 +187,9 @@ static nvfp4_status check_word(const nv4_key *key, int64_t value)
 static nvfp4_status check_size(const nv4_key *key, int64_t value)
 {
     if (key->least == NV4_SCALE_BLOCK && value > 0 && value <= key->most && value % NV4_SCALE_BLOCK != 0)
-        return nv4_fail(NVFP4_ERROR_INVALID_ARGUMENT,
-                        "%s=%" PRId64
-                        " must be a multiple of 16, as one scale covers 16 elements; the next is %" PRId64,
-                        key->name, value, nv4_round_up(value, NV4_SCALE_BLOCK));
+        return nv4_refuse("%s=%" PRId64
+                          " must be a multiple of 16, as one scale covers 16 elements; the next is %" PRId64,
+                          key->name, value, nv4_round_up(value, NV4_SCALE_BLOCK));
     if (value >= key->least && value <= key->most)
         return NVFP4_OK;
     bool too_large = value > key->most;
@@ -207,13 +206,12 @@ nvfp4_status nv4_key_check(const nv4_key *key, int64_t value)
         return check_word(key, value);
     case NV4_KEY_FLAG:
         if (value != 0 && value != 1)
-            return nv4_fail(NVFP4_ERROR_INVALID_ARGUMENT, "%s=%" PRId64 " must be 0 or 1", key->name, value);
+            return nv4_refuse("%s=%" PRId64 " must be 0 or 1", key->name, value);
         return NVFP4_OK;
     case NV4_KEY_ALIGNMENT:
         if (value < key->least || value > key->most || (value & (value - 1)) != 0)
-            return nv4_fail(NVFP4_ERROR_INVALID_ARGUMENT,
-                            "%s=%" PRId64 " must be a power of two from %" PRId64 " to %" PRId64, key->name, value,
-                            key->least, key->most);
+            return nv4_refuse("%s=%" PRId64 " must be a power of two from %" PRId64 " to %" PRId64, key->name, value,
+                              key->least, key->most);
         return NVFP4_OK;
     default:
         return check_size(key, value);

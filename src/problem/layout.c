@@ -32,12 +32,10 @@ static nvfp4_status check_stride(const char *name, int64_t stride, const nvfp4_o
     bool by_element = o->type == NVFP4_TYPE_E4M3 || (o->is_written && o->type != NVFP4_TYPE_FP4);
     int unit = by_element ? nv4_type_bits(o->type) / 8 : VALUE_STRIDE_UNIT;
     if (stride < least)
-        return nv4_fail(NVFP4_ERROR_INVALID_ARGUMENT,
-                        "%s=%" PRId64 " must be at least %" PRId64 ", the bytes of %s; strides are in bytes", name,
-                        stride, least, least_is);
+        return nv4_refuse("%s=%" PRId64 " must be at least %" PRId64 ", the bytes of %s; strides are in bytes", name,
+                          stride, least, least_is);
     if (stride % unit != 0)
-        return nv4_fail(NVFP4_ERROR_INVALID_ARGUMENT, "%s=%" PRId64 " must be a multiple of %d bytes", name, stride,
-                        unit);
+        return nv4_refuse("%s=%" PRId64 " must be a multiple of %d bytes", name, stride, unit);
     return NVFP4_OK;
 }
 
@@ -65,10 +63,9 @@ static nvfp4_status check_batch_stride(const char *name, const nvfp4_operand_inf
         return check_stride(name, o->batch_stride, o, matrix_bytes(o), "one matrix of swizzled scales");
     NV4_TRY(check_stride(name, o->batch_stride, o, nv4_operand_row_bytes(o), "one row"));
     if (o->is_written && batches_overlap(o))
-        return nv4_fail(NVFP4_ERROR_INVALID_ARGUMENT,
-                        "%s=%" PRId64 " makes batches overlap, with %" PRId64 " rows of %" PRId64
-                        " bytes that are %" PRId64 " apart; %" PRId64 " or more would do",
-                        name, o->batch_stride, o->rows, nv4_operand_row_bytes(o), o->row_stride, matrix_bytes(o));
+        return nv4_refuse("%s=%" PRId64 " makes batches overlap, with %" PRId64 " rows of %" PRId64
+                          " bytes that are %" PRId64 " apart; %" PRId64 " or more would do",
+                          name, o->batch_stride, o->rows, nv4_operand_row_bytes(o), o->row_stride, matrix_bytes(o));
     return NVFP4_OK;
 }
 
@@ -88,9 +85,8 @@ static nvfp4_status finish_operand(const nvfp4_problem *problem, const nvfp4_ope
     if (stated->row != NVFP4_PACKED) {
         const char *name = stride_name(problem, &stated->row);
         if (o->is_swizzled)
-            return nv4_fail(NVFP4_ERROR_INVALID_ARGUMENT,
-                            "%s=%" PRId64 " must be left packed: swizzled scales have no row stride", name,
-                            stated->row);
+            return nv4_refuse("%s=%" PRId64 " must be left packed: swizzled scales have no row stride", name,
+                              stated->row);
         NV4_TRY(check_stride(name, stated->row, o, nv4_operand_row_bytes(o), "one row"));
     }
     if (stated->row == nv4_operand_row_bytes(o))

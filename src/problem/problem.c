@@ -82,13 +82,11 @@ static nvfp4_status check_fields(const nvfp4_problem *problem)
         if (nv4_key_applies(key, problem->op))
             NV4_TRY(nv4_key_check(key, value));
         else if (!key->required && value != nv4_key_get(key, &defaults) && !nv4_key_of_field(problem->op, key->offset))
-            return nv4_fail(NVFP4_ERROR_INVALID_ARGUMENT, "%s takes no %s, and was given %" PRId64,
-                            nv4_op_name(problem->op), key->name, value);
+            return nv4_refuse("%s takes no %s, and was given %" PRId64, nv4_op_name(problem->op), key->name, value);
     }
     if (problem->output_alignment * 8 < nv4_type_bits(problem->output_type))
-        return nv4_fail(NVFP4_ERROR_INVALID_ARGUMENT, "output_alignment=%d must be at least one %s element, %d bytes",
-                        problem->output_alignment, nv4_type_name(problem->output_type),
-                        nv4_type_bits(problem->output_type) / 8);
+        return nv4_refuse("output_alignment=%d must be at least one %s element, %d bytes", problem->output_alignment,
+                          nv4_type_name(problem->output_type), nv4_type_bits(problem->output_type) / 8);
     return NVFP4_OK;
 }
 
@@ -97,8 +95,9 @@ static nvfp4_status check_gate(const nvfp4_problem *problem)
     const nv4_activation *activation = nv4_activation_of(problem->activation);
     if (problem->gated || !(activation->needs_gate || problem->interleaved))
         return NVFP4_OK;
-    return nv4_fail(NVFP4_ERROR_INVALID_ARGUMENT, "%s=%s needs a gate; use dual, or experts or moe with gated=1",
-                    problem->interleaved ? "interleaved" : "activation", problem->interleaved ? "1" : activation->name);
+    return nv4_refuse("%s=%s needs a gate; use dual, or experts or moe with gated=1",
+                      problem->interleaved ? "interleaved" : "activation",
+                      problem->interleaved ? "1" : activation->name);
 }
 
 static nvfp4_status check_fp4_output(const nvfp4_problem *problem)
@@ -110,7 +109,7 @@ static nvfp4_status check_fp4_output(const nvfp4_problem *problem)
                        : problem->output_alignment < 8 ? "an output_alignment of 8 or 16"
                        : problem->has_residual         ? "residual=0"
                                                        : NULL;
-    return need ? nv4_fail(NVFP4_ERROR_INVALID_ARGUMENT, "output=fp4 needs %s", need) : NVFP4_OK;
+    return need ? nv4_refuse("output=fp4 needs %s", need) : NVFP4_OK;
 }
 
 static nvfp4_status finish_tokens(nvfp4_problem *problem)
@@ -121,9 +120,8 @@ static nvfp4_status finish_tokens(nvfp4_problem *problem)
     if (problem->min_tokens == 0)
         problem->min_tokens = problem->tokens;
     if (problem->min_tokens < 0 || problem->min_tokens > problem->tokens)
-        return nv4_fail(NVFP4_ERROR_INVALID_ARGUMENT,
-                        "%s=%" PRId64 "..%" PRId64 " is not a range; min_%s must be from 0 to %s", name,
-                        problem->min_tokens, problem->tokens, name, name);
+        return nv4_refuse("%s=%" PRId64 "..%" PRId64 " is not a range; min_%s must be from 0 to %s", name,
+                          problem->min_tokens, problem->tokens, name, name);
     if (problem->op == NV4_OP_MOE)
         return check_count("tokens * topk", problem->tokens * problem->topk, 0, NV4_MAX_TOKENS);
     return NVFP4_OK;
@@ -134,8 +132,8 @@ static nvfp4_status finish_segments(nvfp4_problem *problem)
     NV4_TRY(check_count("segment_count", problem->segment_count, 0, NVFP4_MAX_SEGMENTS));
     const nv4_key *key = nv4_key_of_field(problem->op, offsetof(nvfp4_problem, segment_count));
     if (!key && problem->segment_count > 1)
-        return nv4_fail(NVFP4_ERROR_INVALID_ARGUMENT, "segment_count=%d must be 0: only gemm takes segments, not %s",
-                        problem->segment_count, nv4_op_name(problem->op));
+        return nv4_refuse("segment_count=%d must be 0: only gemm takes segments, not %s", problem->segment_count,
+                          nv4_op_name(problem->op));
     if (!key || problem->segment_count == 0) {
         problem->segment_count = 1;
         problem->segment_widths[0] = problem->rows;
@@ -149,8 +147,7 @@ static nvfp4_status finish_segments(nvfp4_problem *problem)
         sum += problem->segment_widths[i];
     }
     if (sum != problem->rows)
-        return nv4_fail(NVFP4_ERROR_INVALID_ARGUMENT,
-                        "the segments' widths sum to %" PRId64 "; they must sum to n=%" PRId64, sum, problem->rows);
+        return nv4_refuse("the segments' widths sum to %" PRId64 "; they must sum to n=%" PRId64, sum, problem->rows);
     return NVFP4_OK;
 }
 
@@ -163,7 +160,7 @@ nvfp4_status nv4_problem_finish(nvfp4_problem *problem)
     NV4_TRY(check_gate(problem));
     NV4_TRY(check_fp4_output(problem));
     if (problem->norm != NVFP4_NORM_NONE && problem->input_type == NVFP4_TYPE_FP4)
-        return nv4_fail(NVFP4_ERROR_INVALID_ARGUMENT, "input=fp4 cannot take a norm; use fp16 or bf16, or norm=none");
+        return nv4_refuse("input=fp4 cannot take a norm; use fp16 or bf16, or norm=none");
     if (quantizes)
         problem->output_alignment = problem->alignment;
     if (!nv4_format_of(problem->input_type)->block) {

@@ -60,12 +60,11 @@ static nvfp4_status read_number(const nv4_key *key, piece text, int64_t *number)
     bool negative = text.start < text.end && *text.start == '-';
     const char *digits = text.start + negative;
     if (digits == text.end || digits + strspn(digits, "0123456789") < text.end)
-        return nv4_fail(NVFP4_ERROR_INVALID_ARGUMENT, "%s=%.*s is not a whole number in decimal digits", key->name,
-                        QUOTED(text));
+        return nv4_refuse("%s=%.*s is not a whole number in decimal digits", key->name, QUOTED(text));
     for (*number = 0; digits < text.end; digits++)
         if (__builtin_mul_overflow(*number, 10, number) || __builtin_add_overflow(*number, *digits - '0', number))
-            return nv4_fail(NVFP4_ERROR_INVALID_ARGUMENT, "%s=%.*s overflows 64 bits; the limit is %" PRId64, key->name,
-                            QUOTED(text), nv4_max(key->most, 1));
+            return nv4_refuse("%s=%.*s overflows 64 bits; the limit is %" PRId64, key->name, QUOTED(text),
+                              nv4_max(key->most, 1));
     *number = negative ? -*number : *number;
     return nv4_key_check(key, *number);
 }
@@ -153,7 +152,7 @@ static nvfp4_status read_pair(parser *p, piece pair)
         if (!nv4_key_applies(key, p->problem.op) || !spells(name, key->name))
             continue;
         if (p->given[key - nv4_keys])
-            return nv4_fail(NVFP4_ERROR_INVALID_ARGUMENT, "%s is given twice; give each key once", key->name);
+            return nv4_refuse("%s is given twice; give each key once", key->name);
         p->given[key - nv4_keys] = true;
         return read_value(p, key, pair);
     }
@@ -180,9 +179,8 @@ static nvfp4_status store_groups(parser *p)
     int64_t count = nv4_max(lengths[0], nv4_max(lengths[1], lengths[2]));
     for (int column = 0; column < GROUP_KEYS; column++) {
         if (lengths[column] != 1 && lengths[column] != count)
-            return nv4_fail(NVFP4_ERROR_INVALID_ARGUMENT,
-                            "m, n and k have %d, %d and %d values; each needs one for every group, or one for all",
-                            lengths[0], lengths[1], lengths[2]);
+            return nv4_refuse("m, n and k have %d, %d and %d values; each needs one for every group, or one for all",
+                              lengths[0], lengths[1], lengths[2]);
         for (int i = lengths[column]; i < count; i++)
             p->lists[column][i] = p->lists[column][0];
     }

@@ -18,7 +18,7 @@ static nvfp4_status add_link(nv4_links *c, nvfp4_context *context, const nvfp4_p
     NV4_TRY(nv4_problem_parse(text, &problem));
     NV4_TRY_IN(nv4_links_takes(&problem, c->count ? nvfp4_plan_problem(c->plans[c->count - 1]) : NULL), "%s", text);
     if (c->count == NV4_MOST_LINKS)
-        return nv4_fail(NVFP4_ERROR_INVALID_ARGUMENT, "--chain takes up to %d problems", NV4_MOST_LINKS);
+        return nv4_refuse("--chain takes up to %d problems", NV4_MOST_LINKS);
     nvfp4_plan *plan;
     NV4_TRY(nvfp4_plan_create(context, &problem, options, &plan));
     nv4_links_add(c, plan);
@@ -144,8 +144,7 @@ static nvfp4_status measure_all(session *s)
 nvfp4_status nv4_bench_chains(const nv4_options *options, nvfp4_effort effort, int64_t layers)
 {
     if (layers < 1 || layers > MOST_LAYERS)
-        return nv4_fail(NVFP4_ERROR_INVALID_ARGUMENT, "--chain is %" PRId64 "; it must be from 1 to %d layers", layers,
-                        MOST_LAYERS);
+        return nv4_refuse("--chain is %" PRId64 "; it must be from 1 to %d layers", layers, MOST_LAYERS);
     session s = {.options = options, .effort = effort, .layers = layers, .table = {"lrrrr"}};
     nv4_table_headings(&s.table, "chain|tokens|a layer|its read|bandwidth");
     nvfp4_status status = measure_all(&s);

@@ -66,12 +66,10 @@ nvfp4_status nv4_links_takes(const nvfp4_problem *problem, const nvfp4_problem *
     if (step->kind != NV4_PRODUCT || problem->routing.grouping != NV4_BY_BATCH || problem->batches > 1 ||
         problem->interleaved || problem->tokens == 0 || problem->min_tokens != problem->tokens ||
         step->input.format != step->output.format)
-        return nv4_fail(NVFP4_ERROR_INVALID_ARGUMENT,
-                        "it cannot be part of a chain, which takes gemm and dual with one m above 0, l=1, "
-                        "interleaved=0, and the same type of input and output");
+        return nv4_refuse("it cannot be part of a chain, which takes gemm and dual with one m above 0, l=1, "
+                          "interleaved=0, and the same type of input and output");
     if (before && nv4_has(&step->residual) && nv4_has(&before->steps->residual))
-        return nv4_fail(NVFP4_ERROR_INVALID_ARGUMENT,
-                        "it follows another problem with residual=1, so it would read what it writes");
+        return nv4_refuse("it follows another problem with residual=1, so it would read what it writes");
     return NVFP4_OK;
 }
 

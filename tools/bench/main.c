@@ -43,12 +43,11 @@ static nvfp4_status prepare(settings *s, int argc, char **argv)
     };
     NV4_TRY(nv4_options_parse(&s->shared, ABOUT, flags, argc, argv));
     if (s->shared.variants.count > 1)
-        return nv4_fail(NVFP4_ERROR_INVALID_ARGUMENT, "--variant is given %d times; to compare several, use nvfp4-tune",
-                        s->shared.variants.count);
+        return nv4_refuse("--variant is given %d times; to compare several, use nvfp4-tune", s->shared.variants.count);
     if (s->cache_only && s->overheads)
-        return nv4_fail(NVFP4_ERROR_INVALID_ARGUMENT, "--overheads compiles, to time a cold plan; drop --cache-only");
+        return nv4_refuse("--overheads compiles, to time a cold plan; drop --cache-only");
     if (s->chain_layers >= 0 && (s->overheads || s->dry_run))
-        return nv4_fail(NVFP4_ERROR_INVALID_ARGUMENT, "--chain takes neither --overheads nor --dry-run");
+        return nv4_refuse("--chain takes neither --overheads nor --dry-run");
     return nv4_options_resolve(&s->shared, s->chain_layers < 0);
 }
 

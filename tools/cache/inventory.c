@@ -125,7 +125,7 @@ nvfp4_status nv4_inventory_take(const nv4_cache *cache, bool must_exist, nv4_inv
 {
     *inventory = (nv4_inventory){0};
     if (!cache->folder)
-        return nv4_fail(NVFP4_ERROR_INVALID_ARGUMENT, "there is no cache folder; name one with --cache-dir");
+        return nv4_refuse("there is no cache folder; name one with --cache-dir");
     if (must_exist && access(cache->folder, F_OK) != 0)
         return nv4_fail(NVFP4_ERROR_IO, "cannot open the cache folder %s: %s", cache->folder, strerror(errno));
     NV4_TRY(add_shelf(cache, &nv4_record_shelf, inventory));

@@ -113,8 +113,7 @@ static nvfp4_status read_export(const char *path, nv4_text *text)
 {
     NV4_TRY(nv4_text_read(path, text));
     if (ends_inside_a_time(text->data))
-        return nv4_fail(NVFP4_ERROR_INVALID_ARGUMENT,
-                        "its last time may be cut short; if it is whole, end the file with a newline");
+        return nv4_refuse("its last time may be cut short; if it is whole, end the file with a newline");
     nv4_text copy NV4_CLEANUP(nv4_text_free) = {0};
     nv4_text_append(&copy, text->data, text->length);
     NV4_TRY(nv4_text_status(&copy));

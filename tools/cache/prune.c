@@ -120,12 +120,10 @@ nvfp4_status nv4_cache_prune(nv4_cache *cache, const char *max_size, const char 
 {
     pruning p = {.max_bytes = HUGE_VAL, .max_seconds = HUGE_VAL, .now = time(NULL)};
     if (max_size && !parse_quantity(max_size, size_units, NV4_COUNT(size_units), &p.max_bytes))
-        return nv4_fail(NVFP4_ERROR_INVALID_ARGUMENT,
-                        "--max-size is \"%s\"; it must be a number of bytes, or one that ends in K, M, G or T",
-                        max_size);
+        return nv4_refuse("--max-size is \"%s\"; it must be a number of bytes, or one that ends in K, M, G or T",
+                          max_size);
     if (max_age && !parse_quantity(max_age, age_units, NV4_COUNT(age_units), &p.max_seconds))
-        return nv4_fail(NVFP4_ERROR_INVALID_ARGUMENT,
-                        "--max-age is \"%s\"; it must be a number that ends in h, d or w, such as 30d", max_age);
+        return nv4_refuse("--max-age is \"%s\"; it must be a number that ends in h, d or w, such as 30d", max_age);
     nv4_inventory inventory NV4_CLEANUP(nv4_inventory_free) = {0};
     NV4_TRY(nv4_inventory_take(cache, false, &inventory));
     NV4_TRY(prune(cache, &inventory, &p));

@@ -37,18 +37,15 @@ static nvfp4_status set_value(const nv4_flag *flag, const char *value)
     } else if (flag->count) {
         *flag->count = strtoll(value, &end, 10);
         if (end == value || *end || errno || *flag->count < 0)
-            return nv4_fail(NVFP4_ERROR_INVALID_ARGUMENT, "%s is \"%s\"; it takes a whole number that is not negative",
-                            flag->name, value);
+            return nv4_refuse("%s is \"%s\"; it takes a whole number that is not negative", flag->name, value);
     } else if (flag->measure) {
         *flag->measure = strtod(value, &end);
         if (end == value || *end || !isfinite(*flag->measure) || *flag->measure <= 0)
-            return nv4_fail(NVFP4_ERROR_INVALID_ARGUMENT, "%s is \"%s\"; it takes a positive number", flag->name,
-                            value);
+            return nv4_refuse("%s is \"%s\"; it takes a positive number", flag->name, value);
     } else if (flag->list) {
         nv4_strings_add(flag->list, value);
     } else if (*flag->text && strcmp(*flag->text, value) != 0) {
-        return nv4_fail(NVFP4_ERROR_INVALID_ARGUMENT, "%s is given as both \"%s\" and \"%s\"; it takes one value",
-                        flag->name, *flag->text, value);
+        return nv4_refuse("%s is given as both \"%s\" and \"%s\"; it takes one value", flag->name, *flag->text, value);
     } else {
         *flag->text = value;
     }
@@ -62,9 +59,9 @@ static nvfp4_status take_flag(const nv4_flag *flag, const char *value, char *con
     const char *typed = next_word[value_is_apart ? -2 : -1];
     int length = (int)strcspn(typed, "=");
     if (length != (int)strlen(flag->name))
-        return nv4_fail(NVFP4_ERROR_INVALID_ARGUMENT, "%.*s is abbreviated; write %s", length, typed, flag->name);
+        return nv4_refuse("%.*s is abbreviated; write %s", length, typed, flag->name);
     if (value_is_apart && strncmp(value, "--", 2) == 0)
-        return nv4_fail(NVFP4_ERROR_INVALID_ARGUMENT, "%s needs a value: %s %s", typed, typed, flag->value_name);
+        return nv4_refuse("%s needs a value: %s %s", typed, typed, flag->value_name);
     return set_value(flag, value);
 }
 

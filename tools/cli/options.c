@@ -56,8 +56,7 @@ static nvfp4_status resolve_context(nv4_options *options)
     nvfp4_context_options *context = &options->context;
     nvfp4_context_options_init(context);
     if (options->device > INT16_MAX)
-        return nv4_fail(NVFP4_ERROR_INVALID_ARGUMENT, "--device is %lld; it takes a GPU's ordinal, from 0",
-                        (long long)options->device);
+        return nv4_refuse("--device is %lld; it takes a GPU's ordinal, from 0", (long long)options->device);
     if (!options->arch)
         context->device = (int32_t)options->device;
     context->trust_shared_cache = options->trust_shared_cache;
@@ -68,8 +67,7 @@ static nvfp4_status resolve_context(nv4_options *options)
     context->log_user = options;
     while (options->compiler && strcasecmp(options->compiler, nv4_compiler_name(context->compiler)) != 0)
         if (context->compiler++ == NVFP4_COMPILER_NVRTC)
-            return nv4_fail(NVFP4_ERROR_INVALID_ARGUMENT, "--compiler is \"%s\"; it takes nvjitlink, nvrtc or auto",
-                            options->compiler);
+            return nv4_refuse("--compiler is \"%s\"; it takes nvjitlink, nvrtc or auto", options->compiler);
     return NVFP4_OK;
 }
 
@@ -86,7 +84,7 @@ static nvfp4_status resolve_pins(nv4_options *options)
         options->pins[i] = pin.data;
         NV4_TRY(nv4_text_status(&pin));
         if (options->variants.count && !*options->variants.items[i])
-            return nv4_fail(NVFP4_ERROR_INVALID_ARGUMENT, "--variant is empty; it takes knobs, as in tile=8,unroll=2");
+            return nv4_refuse("--variant is empty; it takes knobs, as in tile=8,unroll=2");
     }
     return NVFP4_OK;
 }
@@ -100,7 +98,7 @@ static nvfp4_status add_suites(nv4_options *options)
         NV4_TRY(nv4_problems_add_suite(&options->problems, options->suites.items[i], options->seed));
         seed_is_idle = seed_is_idle && strcasecmp(options->suites.items[i], NV4_SWEEP) != 0;
     }
-    return seed_is_idle ? nv4_fail(NVFP4_ERROR_INVALID_ARGUMENT, "--seed needs --suite " NV4_SWEEP) : NVFP4_OK;
+    return seed_is_idle ? nv4_refuse("--seed needs --suite " NV4_SWEEP) : NVFP4_OK;
 }
 
 nvfp4_status nv4_options_resolve(nv4_options *options, bool needs_problems)
@@ -114,8 +112,7 @@ nvfp4_status nv4_options_resolve(nv4_options *options, bool needs_problems)
     for (int i = 0; i < options->shapes.count; i++)
         NV4_TRY(nv4_problems_add_file(&options->problems, options->shapes.items[i]));
     if (needs_problems && options->problems.count == 0)
-        return nv4_fail(NVFP4_ERROR_INVALID_ARGUMENT,
-                        "no problem was given; try gemv:m=7168,k=16384,l=1, --suite gemv or --help");
+        return nv4_refuse("no problem was given; try gemv:m=7168,k=16384,l=1, --suite gemv or --help");
     return options->shard ? nv4_problems_shard(&options->problems, options->shard) : NVFP4_OK;
 }
 

@@ -37,8 +37,7 @@ nvfp4_status nv4_problems_add(nv4_problems *problems, const char *text, const ch
     if (problem.compute == NVFP4_COMPUTE_EXACT && compute_key(problem.op))
         problem.compute = problems->compute;
     if (problems->count == MAX_PROBLEMS)
-        return nv4_fail(NVFP4_ERROR_INVALID_ARGUMENT, "there are more than %d problems; split them among runs",
-                        MAX_PROBLEMS);
+        return nv4_refuse("there are more than %d problems; split them among runs", MAX_PROBLEMS);
     char *written = nv4_problem_text(&problem);
     if (*(char **)nv4_needed(tsearch(written, &problems->seen, compare_texts)) != written) {
         free(written);
@@ -65,8 +64,7 @@ nvfp4_status nv4_problems_shard(nv4_problems *problems, const char *shard)
     const char *rest = read_count(shard, &index);
     rest = rest && *rest == '/' ? read_count(rest + 1, &shards) : NULL;
     if (!rest || *rest || index >= shards)
-        return nv4_fail(NVFP4_ERROR_INVALID_ARGUMENT,
-                        "--shard is \"%s\"; it takes I/N with I from 0 to N-1, so four jobs are 0/4 to 3/4", shard);
+        return nv4_refuse("--shard is \"%s\"; it takes I/N with I from 0 to N-1, so four jobs are 0/4 to 3/4", shard);
     int kept = 0;
     for (int i = 0; i < problems->count; i++)
         if (i % shards == index)

@@ -30,7 +30,7 @@ nvfp4_status nv4_problems_add_file(nv4_problems *problems, const char *path)
 {
     nv4_text text NV4_CLEANUP(nv4_text_free) = {0};
     if (nv4_text_read(strcmp(path, "-") == 0 ? NULL : path, &text) != NVFP4_OK)
-        return nv4_fail(NVFP4_ERROR_INVALID_ARGUMENT, "cannot read --shapes %s: %s", path, nvfp4_last_error());
+        return nv4_refuse("cannot read --shapes %s: %s", path, nvfp4_last_error());
     blank_invisibles(text.data);
     bool any = false;
     int number = 1;
@@ -41,7 +41,6 @@ nvfp4_status nv4_problems_add_file(nv4_problems *problems, const char *path)
         any = any || *line;
     }
     if (!any)
-        return nv4_fail(NVFP4_ERROR_INVALID_ARGUMENT,
-                        "--shapes %s has no problem in it; write one a line, as in gemv:m=7168,k=16384,l=1", path);
+        return nv4_refuse("--shapes %s has no problem in it; write one a line, as in gemv:m=7168,k=16384,l=1", path);
     return NVFP4_OK;
 }

@@ -54,12 +54,12 @@ nvfp4_status nv4_text_read(const char *path, nv4_text *text)
     if (error)
         return nv4_fail(NVFP4_ERROR_IO, "%s", strerror(error));
     if (text->length > MAX_FILE_BYTES)
-        return nv4_fail(NVFP4_ERROR_INVALID_ARGUMENT, "it is larger than %d MiB", MAX_FILE_BYTES >> 20);
+        return nv4_refuse("it is larger than %d MiB", MAX_FILE_BYTES >> 20);
     nv4_text_append(text, "", 0);
     NV4_TRY(nv4_text_status(text));
     NV4_TRY(nv4_text_decode(text));
     if (strlen(text->data) != text->length)
-        return nv4_fail(NVFP4_ERROR_INVALID_ARGUMENT, "it is not text");
+        return nv4_refuse("it is not text");
     text->length = 0;
     for (const char *at = text->data; *at; at++)
         if (at[0] != '\r' || at[1] != '\n')

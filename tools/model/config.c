@@ -134,7 +134,7 @@ static nvfp4_status read_type(nv4_config *config)
         name += strlen("torch.");
     config->type = strcasecmp(name, "float16") == 0 ? NVFP4_TYPE_FP16 : NVFP4_TYPE_BF16;
     if (config->type == NVFP4_TYPE_BF16 && strcasecmp(name, "bfloat16") != 0 && strcasecmp(name, "float32") != 0)
-        return nv4_model_bad("%s: %s is \"%.40s\"; it must be bfloat16, float16 or float32", config->path, key, name);
+        return nv4_refuse("%s: %s is \"%.40s\"; it must be bfloat16, float16 or float32", config->path, key, name);
     return NVFP4_OK;
 }
 
@@ -185,8 +185,8 @@ nvfp4_status nv4_config_get(const nv4_config *config, nv4_setting setting, int64
     if (*value > 0)
         return NVFP4_OK;
     if (!written)
-        return nv4_model_bad("%s: %s is missing, and %s needs it", config->path,
-                             config->root ? setting_keys[setting][0] : "the file", layer);
-    return nv4_model_bad("%s: %s is %.40s; %s needs a whole number from 1 to %d", config->path, key,
-                         json_object_to_json_string(written), layer, MAX_SETTING);
+        return nv4_refuse("%s: %s is missing, and %s needs it", config->path,
+                          config->root ? setting_keys[setting][0] : "the file", layer);
+    return nv4_refuse("%s: %s is %.40s; %s needs a whole number from 1 to %d", config->path, key,
+                      json_object_to_json_string(written), layer, MAX_SETTING);
 }

@@ -70,8 +70,8 @@ nvfp4_status nv4_add_experts(nv4_deriver *self, const nv4_layer_group *group)
     NV4_TRY(nv4_config_get(self->config, NV4_SETTING_TOPK, 0, group->name, &topk));
     NV4_TRY(count_experts(self, group, &experts));
     if (experts < ep)
-        return nv4_model_bad("%s: %s has %" PRId64 " experts; --ep %" PRId64 " would leave ranks with none",
-                             input.layer->values->path, group->name, experts, ep);
+        return nv4_refuse("%s: %s has %" PRId64 " experts; --ep %" PRId64 " would leave ranks with none",
+                          input.layer->values->path, group->name, experts, ep);
     nv4_shard down;
     NV4_TRY(nv4_shard_layer(self->config, group->by_role[NV4_ROLE_DOWN], ranks, &down));
 

@@ -14,7 +14,7 @@ static nvfp4_status join(const char *folder, const char *name, char path[PATH_MA
     size_t length = strlen(folder);
     const char *slash = length > 0 && folder[length - 1] == '/' ? "" : "/";
     if (snprintf(path, PATH_MAX, "%s%s%s", folder, slash, name) >= PATH_MAX)
-        return nv4_model_bad("%.200s: the path of %.200s is too long", folder, name);
+        return nv4_refuse("%.200s: the path of %.200s is too long", folder, name);
     return NVFP4_OK;
 }
 
@@ -57,12 +57,12 @@ static nvfp4_status read_index(const char *folder, const char *index_name, nv4_t
         return nv4_model_no_memory();
     json_object *map = nv4_json_member(index, "weight_map", json_type_object);
     if (!map || json_object_object_length(map) == 0)
-        return nv4_model_bad("%s: weight_map is missing or empty", index_path);
+        return nv4_refuse("%s: weight_map is missing or empty", index_path);
     json_object_iter entry;
     json_object_object_foreachC(map, entry)
     {
         if (!json_object_is_type(entry.val, json_type_string))
-            return nv4_model_bad("%s: weight_map gives no file name for %.200s", index_path, entry.key);
+            return nv4_refuse("%s: weight_map gives no file name for %.200s", index_path, entry.key);
         const char *name = json_object_get_string(entry.val);
         if (json_object_object_get_ex(seen, name, NULL))
             continue;
@@ -102,7 +102,7 @@ static nvfp4_status read_every_shard(const char *folder, nv4_tensors *tensors)
         return nv4_fail(NVFP4_ERROR_IO, "%s: %s", folder, strerror(errno));
     nvfp4_status status = NVFP4_OK;
     if (count == 0)
-        status = nv4_model_bad("%s: it has no .safetensors file, and no other kind of weight file is read", folder);
+        status = nv4_refuse("%s: it has no .safetensors file, and no other kind of weight file is read", folder);
     for (int i = 0; i < count; i++) {
         if (status == NVFP4_OK)
             status = check_shard_count(folder, entries[i]->d_name, count);

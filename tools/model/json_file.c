@@ -31,7 +31,7 @@ nvfp4_status nv4_model_file_open(const char *path, nv4_model_file *file)
     if (!file->stream)
         return nv4_fail(NVFP4_ERROR_IO, "%s: %s", path, strerror(errno));
     if (is_lfs_pointer(file->stream))
-        return nv4_model_bad("%s: this is a Git LFS pointer, not the file; run `git lfs pull` in its folder", path);
+        return nv4_refuse("%s: this is a Git LFS pointer, not the file; run `git lfs pull` in its folder", path);
     return NVFP4_OK;
 }
 
@@ -53,8 +53,8 @@ static size_t count_any(const char *text, size_t length, const char *characters)
 static nvfp4_status parse(const char *path, const char *text, size_t length, json_object **object)
 {
     if (count_any(text, length, "{") > MAX_OBJECTS || count_any(text, length, "[,") > MAX_VALUES)
-        return nv4_model_bad("%s: the JSON is oversized; the limits are %d objects and %d values", path, MAX_OBJECTS,
-                             MAX_VALUES);
+        return nv4_refuse("%s: the JSON is oversized; the limits are %d objects and %d values", path, MAX_OBJECTS,
+                          MAX_VALUES);
 
     json_tokener *tokener = json_tokener_new();
     if (!tokener)
@@ -78,8 +78,7 @@ static nvfp4_status parse(const char *path, const char *text, size_t length, jso
         json_object_put(parsed);
         if (lacks_memory)
             return nv4_model_no_memory();
-        return nv4_model_bad("%s: bad JSON at line %zu (byte %zu): %s", path, count_any(text, end, "\n") + 1, end,
-                             fault);
+        return nv4_refuse("%s: bad JSON at line %zu (byte %zu): %s", path, count_any(text, end, "\n") + 1, end, fault);
     }
     *object = parsed;
     return NVFP4_OK;
@@ -88,8 +87,8 @@ static nvfp4_status parse(const char *path, const char *text, size_t length, jso
 nvfp4_status nv4_model_file_json(const nv4_model_file *file, int64_t length, json_object **object)
 {
     if (length > NV4_MAX_JSON_BYTES)
-        return nv4_model_bad("%s: oversized, at %" PRId64 " bytes; the limit is %" PRId64, file->path, length,
-                             NV4_MAX_JSON_BYTES);
+        return nv4_refuse("%s: oversized, at %" PRId64 " bytes; the limit is %" PRId64, file->path, length,
+                          NV4_MAX_JSON_BYTES);
     nv4_text text NV4_CLEANUP(nv4_text_free) = {
         .data = calloc((size_t)length + 1, 1), .length = (size_t)length, .capacity = (size_t)length + 1};
     if (!text.data)

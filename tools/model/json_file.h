@@ -37,6 +37,4 @@ static inline nvfp4_status nv4_model_no_memory(void)
     return nv4_fail(NVFP4_ERROR_OUT_OF_MEMORY, "out of memory while reading the checkpoint");
 }
 
-#define nv4_model_bad(...) nv4_fail(NVFP4_ERROR_INVALID_ARGUMENT, __VA_ARGS__)
-
 #endif

@@ -74,21 +74,21 @@ static nvfp4_status read_sizes(nv4_layer *layer, const nv4_tensor *scales)
 {
     const nv4_tensor *values = layer->values;
     if (!has_type(values, "U8"))
-        return nv4_model_bad("%s: %s has %s values and a global scale, so it is not packed NVFP4", values->path,
-                             values->name, values->dtype);
+        return nv4_refuse("%s: %s has %s values and a global scale, so it is not packed NVFP4", values->path,
+                          values->name, values->dtype);
     if (values->rank > 3 || scales->rank != values->rank || (values->rank == 3 && scales->shape[0] != values->shape[0]))
-        return nv4_model_bad("%s: %s and its scales must both be one matrix, or equal stacks of matrices", values->path,
-                             values->name);
+        return nv4_refuse("%s: %s and its scales must both be one matrix, or equal stacks of matrices", values->path,
+                          values->name);
     const int64_t *bytes = values->shape + values->rank - 2, *blocks = scales->shape + scales->rank - 2;
     bool plain = blocks[0] == bytes[0] && blocks[1] * 8 == bytes[1];
     /* Some stacks are saved as [E, K/2, N], and engines transpose them as they load. */
     bool transposed = values->rank == 3 && blocks[1] == bytes[1] && blocks[0] * 8 == bytes[0];
     if (!has_type(scales, "F8_E4M3") || (!plain && !transposed))
-        return nv4_model_bad("%s: %s is %s [%" PRId64 ", %" PRId64 "] for values of [%" PRId64 ", %" PRId64
-                             "] bytes; NVFP4 has one F8_E4M3 scale for every 8 bytes of a row",
-                             scales->path, scales->name, scales->dtype, blocks[0], blocks[1], bytes[0], bytes[1]);
+        return nv4_refuse("%s: %s is %s [%" PRId64 ", %" PRId64 "] for values of [%" PRId64 ", %" PRId64
+                          "] bytes; NVFP4 has one F8_E4M3 scale for every 8 bytes of a row",
+                          scales->path, scales->name, scales->dtype, blocks[0], blocks[1], bytes[0], bytes[1]);
     if (bytes[0] == 0 || bytes[1] == 0 || values->shape[0] == 0)
-        return nv4_model_bad("%s: %s is empty", values->path, values->name);
+        return nv4_refuse("%s: %s is empty", values->path, values->name);
     layer->rows = bytes[plain ? 0 : 1];
     layer->k = 2 * bytes[plain ? 1 : 0];
     if (values->rank == 3)
@@ -106,9 +106,9 @@ static nvfp4_status check_global_scale(const nv4_layer *layer, const nv4_tensor 
     bool is_float = scale->dtype[0] == 'B' ? has_type(scale, "BF16") : scale->dtype[0] == 'F' && scale->dtype[1] != '8';
     if (is_float && (count == 1 || each == 1 || is_pair || each == (double)layer->rows))
         return NVFP4_OK;
-    return nv4_model_bad("%s: %s has %g of %s; it must be one float for the tensor, for each matrix, or for each gate "
-                         "and up",
-                         scale->path, scale->name, count, scale->dtype);
+    return nv4_refuse("%s: %s has %g of %s; it must be one float for the tensor, for each matrix, or for each gate "
+                      "and up",
+                      scale->path, scale->name, count, scale->dtype);
 }
 
 /* Anything else under a quantised layer's name may change what it computes. A router has tensors of its own. */
@@ -146,8 +146,8 @@ static nvfp4_status read_layer(const nv4_tensors *tensors, const nv4_tensor *val
         return strcmp(layer->other_format, "FP8") == 0 ? check_side_tensors(tensors, layer, scales, NULL) : NVFP4_OK;
     }
     if (!scales || !global_scale)
-        return nv4_model_bad("%s: %s has no %s; is a shard missing?", values->path, layer->name,
-                             scales ? "weight_scale_2 or weight_global_scale" : "weight_scale");
+        return nv4_refuse("%s: %s has no %s; is a shard missing?", values->path, layer->name,
+                          scales ? "weight_scale_2 or weight_global_scale" : "weight_scale");
     layer->has_bias = companion(tensors, layer, "bias") != NULL;
     NV4_TRY(read_sizes(layer, scales));
     NV4_TRY(check_global_scale(layer, global_scale));
@@ -168,8 +168,7 @@ static nvfp4_status require_weight_for(const nv4_tensors *tensors, const nv4_ten
             if (values && is_weight(values))
                 return NVFP4_OK;
         }
-        return nv4_model_bad("%s: %s has a global scale, but lacks its weight; is a shard missing?", tensor->path,
-                             stem);
+        return nv4_refuse("%s: %s has a global scale, but lacks its weight; is a shard missing?", tensor->path, stem);
     }
     return NVFP4_OK;
 }
@@ -203,7 +202,7 @@ static nvfp4_status require_nvfp4(const nv4_tensors *tensors, const nv4_layers *
             example = layer;
     }
     if (!example)
-        return nv4_model_bad("%s: it holds no weight matrix", tensors->paths[0]);
+        return nv4_refuse("%s: it holds no weight matrix", tensors->paths[0]);
     return nv4_fail(NVFP4_ERROR_UNSUPPORTED,
                     "%s: %s is %s (%s), and no layer is NVFP4; use an NVFP4 checkpoint from ModelOpt or "
                     "compressed-tensors",

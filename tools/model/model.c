@@ -11,7 +11,7 @@ enum { MAX_RANKS = 4096 };
 static nvfp4_status check_range(const char *flag, int64_t value, int64_t most)
 {
     if (value < 1 || value > most)
-        return nv4_model_bad("%s is %" PRId64 "; it must be from 1 to %" PRId64, flag, value, most);
+        return nv4_refuse("%s is %" PRId64 "; it must be from 1 to %" PRId64, flag, value, most);
     return NVFP4_OK;
 }
 
@@ -21,8 +21,8 @@ static nvfp4_status check_options(const nv4_model_options *options)
     NV4_TRY(check_range("--ep", options->ep, MAX_RANKS));
     NV4_TRY(check_range("--max-tokens", options->max_tokens, NV4_MAX_TOKENS));
     if (options->tp % options->ep != 0 && options->ep % options->tp != 0)
-        return nv4_model_bad("--tp is %" PRId64 " and --ep is %" PRId64 "; one must divide the other", options->tp,
-                             options->ep);
+        return nv4_refuse("--tp is %" PRId64 " and --ep is %" PRId64 "; one must divide the other", options->tp,
+                          options->ep);
     return NVFP4_OK;
 }
 
@@ -31,7 +31,7 @@ nvfp4_status nv4_engine_parse(const char *name, nv4_engine *engine)
     bool is_vllm = name && strcmp(name, "vllm") == 0;
     *engine = !name ? NV4_ANY_ENGINE : is_vllm ? NV4_VLLM : NV4_TRANSFORMERS;
     if (name && !is_vllm && strcmp(name, "transformers") != 0)
-        return nv4_model_bad("--engine is \"%.40s\"; it must be transformers or vllm", name);
+        return nv4_refuse("--engine is \"%.40s\"; it must be transformers or vllm", name);
     return NVFP4_OK;
 }
 

@@ -10,9 +10,9 @@ enum { MOST_RANKS_SUGGESTED = 16 };
 static nvfp4_status divide(const nv4_layer *layer, const char *what, int64_t count, int64_t ranks, int64_t *share)
 {
     if (count % ranks != 0)
-        return nv4_model_bad("%s: %s has %" PRId64 " %s, which %" PRId64 " ranks cannot share evenly; choose a --tp "
-                             "that divides them",
-                             layer->values->path, layer->name, count, what, ranks);
+        return nv4_refuse("%s: %s has %" PRId64 " %s, which %" PRId64 " ranks cannot share evenly; choose a --tp "
+                          "that divides them",
+                          layer->values->path, layer->name, count, what, ranks);
     *share = count / ranks;
     return NVFP4_OK;
 }
@@ -28,8 +28,8 @@ static nvfp4_status divide_or_copy(const nv4_layer *layer, const char *what, int
 static nvfp4_status head_size(const nv4_config *config, const nv4_layer *layer, int64_t heads, int64_t *size)
 {
     if (layer->rows % heads != 0)
-        return nv4_model_bad("%s: %s has %" PRId64 " rows, which do not make the %" PRId64 " heads that %s states",
-                             layer->values->path, layer->name, layer->rows, heads, config->path);
+        return nv4_refuse("%s: %s has %" PRId64 " rows, which do not make the %" PRId64 " heads that %s states",
+                          layer->values->path, layer->name, layer->rows, heads, config->path);
     *size = layer->rows / heads;
     return NVFP4_OK;
 }
@@ -78,18 +78,18 @@ static nvfp4_status divide_k(const nv4_layer *layer, int64_t ranks, int64_t *k)
     for (int64_t other = 2; other <= MOST_RANKS_SUGGESTED; other++)
         if (layer->k % (other * NV4_SCALE_BLOCK) == 0)
             length += (size_t)snprintf(accepted + length, sizeof accepted - length, ", %d", (int)other);
-    return nv4_model_bad("%s: splitting K = %" PRId64 " of %s %" PRId64 " ways gives %g, which cuts a scale block of "
-                         "%d; for this layer --tp may be %s%s",
-                         layer->values->path, layer->k, layer->name, ranks, (double)layer->k / (double)ranks,
-                         NV4_SCALE_BLOCK, accepted, layer->experts ? ", or keep the experts whole with --ep" : "");
+    return nv4_refuse("%s: splitting K = %" PRId64 " of %s %" PRId64 " ways gives %g, which cuts a scale block of "
+                      "%d; for this layer --tp may be %s%s",
+                      layer->values->path, layer->k, layer->name, ranks, (double)layer->k / (double)ranks,
+                      NV4_SCALE_BLOCK, accepted, layer->experts ? ", or keep the experts whole with --ep" : "");
 }
 
 nvfp4_status nv4_shard_layer(const nv4_config *config, const nv4_layer *layer, int64_t ranks, nv4_shard *shard)
 {
     *shard = (nv4_shard){.rows = layer->rows, .k = layer->k, .has_bias = layer->has_bias};
     if (layer->role == NV4_ROLE_GATE_UP && layer->rows % 2 != 0)
-        return nv4_model_bad("%s: %s has %" PRId64 " rows; a fused gate and up needs an even number",
-                             layer->values->path, layer->name, layer->rows);
+        return nv4_refuse("%s: %s has %" PRId64 " rows; a fused gate and up needs an even number", layer->values->path,
+                          layer->name, layer->rows);
     if (ranks == 1 || layer->is_beside)
         return NVFP4_OK;
     switch (layer->role) {

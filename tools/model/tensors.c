@@ -14,16 +14,16 @@ static nvfp4_status read_header(const nv4_model_file *file, json_object **header
 {
     uint64_t length;
     if (fread(&length, sizeof length, 1, file->stream) != 1)
-        return nv4_model_bad("%s: truncated, at %" PRId64 " bytes; download it again", file->path, file->size);
+        return nv4_refuse("%s: truncated, at %" PRId64 " bytes; download it again", file->path, file->size);
     length = le64toh(length);
     if (length > NV4_MAX_JSON_BYTES)
-        return nv4_model_bad("%s: the header is oversized, at %" PRIu64 " bytes where safetensors allows %" PRId64
-                             "; the file is damaged or of another format",
-                             file->path, length, NV4_MAX_JSON_BYTES);
+        return nv4_refuse("%s: the header is oversized, at %" PRIu64 " bytes where safetensors allows %" PRId64
+                          "; the file is damaged or of another format",
+                          file->path, length, NV4_MAX_JSON_BYTES);
     *data_size = file->size - LENGTH_BYTES - (int64_t)length;
     if (*data_size < 0)
-        return nv4_model_bad("%s: the header is truncated, at %" PRId64 " of %" PRIu64 " bytes; download it again",
-                             file->path, file->size - LENGTH_BYTES, length);
+        return nv4_refuse("%s: the header is truncated, at %" PRId64 " of %" PRIu64 " bytes; download it again",
+                          file->path, file->size - LENGTH_BYTES, length);
     return nv4_model_file_json(file, (int64_t)length, header);
 }
 
@@ -32,9 +32,9 @@ static nvfp4_status add_tensor(nv4_tensors *tensors, const char *path, const cha
     json_object *dtype = nv4_json_member(entry, "dtype", json_type_string);
     json_object *shape = nv4_json_member(entry, "shape", json_type_array);
     if (strlen(name) > NV4_MAX_TENSOR_NAME)
-        return nv4_model_bad("%s: the name %.60s... is longer than %d bytes", path, name, NV4_MAX_TENSOR_NAME);
+        return nv4_refuse("%s: the name %.60s... is longer than %d bytes", path, name, NV4_MAX_TENSOR_NAME);
     if (!dtype || !shape)
-        return nv4_model_bad("%s: tensor %s needs a dtype and a shape", path, name);
+        return nv4_refuse("%s: tensor %s needs a dtype and a shape", path, name);
 
     nv4_tensor tensor = {.path = path, .rank = json_object_array_length(shape)};
     snprintf(tensor.dtype, sizeof tensor.dtype, "%s", json_object_get_string(dtype));
@@ -42,8 +42,8 @@ static nvfp4_status add_tensor(nv4_tensors *tensors, const char *path, const cha
         json_object *item = json_object_array_get_idx(shape, i);
         int64_t size = json_object_is_type(item, json_type_int) ? json_object_get_int64(item) : -1;
         if (size < 0 || size > MAX_DIMENSION)
-            return nv4_model_bad("%s: tensor %s has %.40s in its shape; sizes are whole numbers from 0 to 2^40", path,
-                                 name, json_object_to_json_string(item));
+            return nv4_refuse("%s: tensor %s has %.40s in its shape; sizes are whole numbers from 0 to 2^40", path,
+                              name, json_object_to_json_string(item));
         if (i < NV4_KEPT_DIMENSIONS)
             tensor.shape[i] = size;
     }
@@ -112,8 +112,8 @@ nvfp4_status nv4_tensors_sort(nv4_tensors *tensors)
     for (size_t i = 1; i < tensors->count; i++) {
         const nv4_tensor *a = &tensors->items[i - 1], *b = &tensors->items[i];
         if (compare_names(a, b) == 0)
-            return nv4_model_bad("%s: tensor %s is also in %s; keep one checkpoint in a folder", a->path, a->name,
-                                 b->path);
+            return nv4_refuse("%s: tensor %s is also in %s; keep one checkpoint in a folder", a->path, a->name,
+                              b->path);
     }
     return NVFP4_OK;
 }

@@ -91,7 +91,7 @@ static nvfp4_status check_combinations(const nv4_settings *s)
     };
     for (int i = 0; i < NV4_COUNT(rules); i++)
         if (rules[i].broken)
-            return nv4_fail(NVFP4_ERROR_INVALID_ARGUMENT, "%s", rules[i].rule);
+            return nv4_refuse("%s", rules[i].rule);
     return NVFP4_OK;
 }
 
