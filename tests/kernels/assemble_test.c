@@ -108,7 +108,9 @@ static void report_spill(job_list *list, const job *work, const char *kernel, co
 
 static bool fits(const nv4_kernel_spec *kernel, const nv4_target *target)
 {
-    return kernel->shared_bytes <= target->block_shared && kernel->threads <= 1024 && !kernel->values.overflowed;
+    /* Up to 256 threads all start with the most registers, so that none could be raised. */
+    return kernel->shared_bytes <= target->block_shared && kernel->threads <= 1024 && !kernel->values.overflowed &&
+           (!kernel->needs_nvrtc || kernel->threads > 256);
 }
 
 static void assemble(void *user, int64_t index)

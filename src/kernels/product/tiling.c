@@ -208,6 +208,16 @@ static int move_registers(nv4_geometry *geometry, int each)
     return geometry->consumer_registers = given;
 }
 
+/* The main loop does without these, but the rest of the kernel would spill. */
+static int registers_outside_loop(const nv4_product *product, const nv4_tiling *tiling, const nv4_target *target,
+                                  int sharing)
+{
+    int for_groups = nv4_is_ragged(product) ? 2 * REGISTER_STEP : 0;
+    if (!tiling->wgmma)
+        return nv4_is_hopper(target) ? 0 : REGISTER_STEP + sharing + product->gated * for_groups;
+    return (sharing ? sharing + product->gated * REGISTER_STEP : REGISTER_STEP) + (tiling->row_blocks - 1) * for_groups;
+}
+
 static void count_registers(const nv4_product *product, const nv4_tiling *tiling, const nv4_target *target,
                             nv4_geometry *geometry)
 {
@@ -230,14 +240,15 @@ static void count_registers(const nv4_product *product, const nv4_tiling *tiling
 
     int warps = geometry->threads / NV4_WARP;
     int available = register_limit(warps);
-    /* The main loop needs no more, but the rest of the kernel spills without these. */
-    int wanted = geometry->registers;
     int sharing = tiling->split == NV4_SPLIT_STREAM_K ? 2 * LINE_REGISTERS : 0;
-    if (tiling->wgmma)
-        wanted += sharing ? sharing + product->gated * REGISTER_STEP : REGISTER_STEP;
-    else if (!nv4_is_hopper(target))
-        wanted += REGISTER_STEP + sharing;
-    if (tiling->wgmma && (geometry->registers >= available || (wanted > available && !target->lacks_nvrtc)))
+    int wanted = geometry->registers + registers_outside_loop(product, tiling, target, sharing);
+    int more_loops = (geometry->tokens - geometry->narrowest) / geometry->width_step;
+    int undrained = geometry->registers + (more_loops + 1) * FRAGMENT_REGISTERS * tiling->row_blocks;
+    /* Several loops that only just fit take twice as long to assemble. Four warpgroups would gain too few. */
+    bool is_tight = more_loops > 0 && undrained + sharing > available && !nv4_is_ragged(product) &&
+                    geometry->consumer_warps < MAX_CONSUMER_WARPS;
+    bool wants_more = (wanted > available || is_tight) && !target->lacks_nvrtc;
+    if (tiling->wgmma && available < NV4_MAX_THREAD_REGISTERS && (geometry->registers >= available || wants_more))
         available = move_registers(geometry, available);
     if (geometry->registers > available || geometry->shared_bytes > target->block_shared)
         return;
@@ -247,8 +258,6 @@ static void count_registers(const nv4_product *product, const nv4_tiling *tiling
     if (more_fit && tiling->wgmma)
         available = register_limit(most * warps);
     geometry->may_spill = tiling->k_warps * tiling->row_blocks >= 32 || wanted > available;
-    int more_loops = (geometry->tokens - geometry->narrowest) / geometry->width_step;
-    int undrained = geometry->registers + (more_loops + 1) * FRAGMENT_REGISTERS * tiling->row_blocks;
     geometry->drains = more_loops > 0 && (nv4_is_ragged(product) || undrained + product->gated * sharing > available);
     int64_t spare = available - nv4_max(wanted, geometry->drains ? 0 : undrained + sharing);
     geometry->early_factors = sums <= FEW_SUMS || (tiling->wgmma && spare >= REGISTER_STEP * tiling->row_blocks);
