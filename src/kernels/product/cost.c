@@ -81,6 +81,7 @@ typedef struct spread {
     double steps, width;
     double peers;       /* that send a tile's finisher their sums, or 0 */
     double out_of_step; /* the share of its steps that it takes at another place in K than the others */
+    double lone;        /* the share of its steps that one of its two blocks takes after the other has ended */
     double idle;        /* the share of the GPU's steps that go unused */
 } spread;
 
@@ -113,6 +114,8 @@ static spread spread_of(const subject *s, const work *all)
         add_shared_tiles(all, sms, &on_sm);
     else if (s->product.schedule == NV4_SORTED) /* the count of tiles varies from call to call */
         on_sm.steps = fmax(whole / sms + nv4_fit->last_wave, 1) * tile_steps;
+    else if (geometry->cluster == 1)
+        on_sm.lone = on_sm.pieces * on_sm.together * tile_steps / on_sm.steps - 1;
     double imbalance =
         on_sm.peers > 0 ? nv4_fit->shared_imbalance : nv4_fit->whole_imbalance / (on_sm.pieces * on_sm.waves);
     on_sm.width = all->width + (all->widest - all->width) * imbalance;
@@ -286,7 +289,8 @@ static double product_us(const subject *s)
                    (1 + nv4_fit->unshared_step * on_sm.out_of_step);
     sm_us += (on_sm.pieces - 1) * on_sm.waves * piece_us(s, &on_sm);
     double limit_us = shared_limit_us(s, &all, &on_sm) / head_start(s, &on_sm);
-    double us = staging_us(s, &all) + nv4_soft_max(sm_us, limit_us, nv4_fit->memory_sharpness) +
+    double busy_us = nv4_soft_max(sm_us, limit_us, nv4_fit->memory_sharpness) * (1 + nv4_fit->lone_block * on_sm.lone);
+    double us = staging_us(s, &all) + busy_us +
                 ends_us(s, &on_sm, step_us) *
                     (1 + nv4_fit->next_wave * if_early(s, nv4_fit->early_next_wave) * (on_sm.waves - 1));
     return s->geometry->may_spill ? us * SPILL_SLOWDOWN : us;

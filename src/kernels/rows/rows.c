@@ -144,6 +144,8 @@ double nv4_rows_estimate_us(const nv4_cut *cut, const nv4_target *target)
                input_reads_of(cut) / held;
     if (cut->swizzled)
         read_us *= 1 + nv4_fit->gemv_swizzled_tile / cut->tile + nv4_fit->gemv_swizzled_rows / held;
+    if (!cut->fp4_input && !cut->starts_early && held > 4)
+        read_us *= 1 + nv4_fit->half_tall_block;
     double instructions = instructions_of(cut, steps);
     double resident = likely_blocks(cut, target, (int)steps), blocks_per_sm = ceil(blocks / target->sm_count);
     /* A block loads and then computes, so only other blocks keep its SM reading. */
