@@ -177,5 +177,6 @@ Test(early, an_sm_has_room_for_only_its_share_of_the_blocks)
     const char *pin = "family=few-token,tile=32,tokens=8,row_blocks=1,k_warps=2,depth=1,stages=2,split=1";
     cr_expect_eq(blocks_that_fit("gemm:m=8,n=4096,k=4096,input=bf16,constant_weights=1", pin), 1);
     cr_expect_eq(blocks_that_fit("gemm:m=8,n=8192,k=4096,input=bf16,constant_weights=1", pin), 2);
+    cr_expect_eq(blocks_that_fit("gemm:m=8,n=4096,k=4096,input=bf16,norm=rms", pin), 1);
     cr_expect_gt(blocks_that_fit("gemm:m=8,n=4096,k=4096,input=bf16", pin), 2);
 }

@@ -121,7 +121,7 @@ nvfp4_status nv4_launch_product(const nv4_recipe *recipe, const nv4_phase *phase
         NV4_TRY(multiplier->encode(recipe, phase, params, launcher));
     uint32_t blocks = (uint32_t)(division.blocks * phase->geometry.team);
     nv4_launch launch = {phase->kernel, {blocks, 1, 1}, &block, recipe->kernels[phase->kernel].follows, 0};
-    if (launch.overlaps && recipe->problem.constant_weights)
+    if (launch.overlaps)
         launch.padding = nv4_even_padding(&phase->geometry, &recipe->target, blocks);
     return launcher->launch(launcher, &launch);
 }
