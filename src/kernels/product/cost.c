@@ -311,9 +311,10 @@ double nv4_pipeline_estimate_us(const nvfp4_problem *problem, const nv4_target *
     int product_count = nv4_products_of(problem, tiling, products), count = nv4_judged_counts(problem, 1, counts);
     double us = 0;
     for (const nv4_product *planned = products; planned < products + product_count; planned++) {
+        nv4_tiling own = nv4_tiling_for(planned, tiling);
         nv4_geometry geometry = nv4_geometry_of(planned, tiling, target);
         for (int i = 0; i < count; i++) {
-            subject s = {problem, target, tiling, &geometry, *planned};
+            subject s = {problem, target, &own, &geometry, *planned};
             int64_t *rows = planned->schedule == NV4_SLOTS ? &s.product.batches : &s.product.max_tokens;
             if (i > 0)
                 *rows = *rows / counts[0] * counts[i];

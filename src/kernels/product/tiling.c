@@ -3,7 +3,7 @@
 #include "kernels/product/params.h"
 #include "problem/buckets.h"
 
-enum { MAX_CONSUMER_WARPS = 16, WARPGROUP_WARPS = 4, BLOCK_ROWS = 16, TOKEN_BLOCK = 8 };
+enum { MAX_CONSUMER_WARPS = 16, WARPGROUP_WARPS = 4, BLOCK_ROWS = 16, TOKEN_BLOCK = 8, SHORT_K = 1024 };
 
 /* Shared memory. */
 enum {
@@ -93,8 +93,19 @@ int nv4_products_of(const nvfp4_problem *problem, const nv4_tiling *tiling, nv4_
         /* Where rows are gathered, the knob is the down projection's. */
         product->staged = product->gathers ? tiling->wgmma : tiling->staged && product->schedule != NV4_SLOTS;
         product->fp4_input = nv4_has_fp4_input(step) && !product->staged;
+        product->is_short = count > 0 && product->k <= SHORT_K;
     }
     return count;
+}
+
+nv4_tiling nv4_tiling_for(const nv4_product *product, const nv4_tiling *knobs)
+{
+    nv4_tiling tiling = *knobs;
+    if (product->is_short && tiling.k_warps > 1) {
+        tiling.tile *= tiling.k_warps;
+        tiling.k_warps = 1;
+    }
+    return tiling;
 }
 
 /* Each width is a main loop of its own, so they must be few. */
@@ -263,8 +274,9 @@ static void count_registers(const nv4_product *product, const nv4_tiling *tiling
     geometry->early_factors = sums <= FEW_SUMS || (tiling->wgmma && spare >= REGISTER_STEP * tiling->row_blocks);
 }
 
-nv4_geometry nv4_geometry_of(const nv4_product *product, const nv4_tiling *tiling, const nv4_target *target)
+nv4_geometry nv4_geometry_of(const nv4_product *product, const nv4_tiling *knobs, const nv4_target *target)
 {
+    const nv4_tiling own = nv4_tiling_for(product, knobs), *tiling = &own;
     nv4_geometry geometry = {
         .row_warps = tiling->tile / (BLOCK_ROWS * tiling->row_blocks),
         .tile_rows = product->gated ? tiling->tile / 2 : tiling->tile,

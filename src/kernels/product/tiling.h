@@ -50,6 +50,7 @@ typedef struct nv4_product {
     bool gated, staged;
     bool gathers;   /* its rows are slots, and its input's are tokens */
     bool fp4_input; /* as the main kernel finds it */
+    bool is_short;  /* a down projection whose K is only a few stages */
 } nv4_product;
 
 static inline bool nv4_is_ragged(const nv4_product *product)
@@ -79,13 +80,16 @@ struct nv4_geometry {
 
 enum { NV4_MAX_PRODUCTS = 2 };
 int nv4_products_of(const nvfp4_problem *problem, const nv4_tiling *tiling, nv4_product products[NV4_MAX_PRODUCTS]);
+/* An up projection is fastest in low tiles whose warps split K. A short product's warps take more rows instead, in
+ * stages of the same size. */
+nv4_tiling nv4_tiling_for(const nv4_product *product, const nv4_tiling *knobs);
 
 /* The most tokens that a group is likely to have, which is what a token tile should be chosen for. */
 int64_t nv4_likely_tokens(const nvfp4_problem *problem);
 /* Whether the smaller value of the knob `tokens` cuts as few bands as the larger. */
 bool nv4_does_as_well(const nvfp4_problem *problem, int smaller, int larger);
 
-nv4_geometry nv4_geometry_of(const nv4_product *product, const nv4_tiling *tiling, const nv4_target *target);
+nv4_geometry nv4_geometry_of(const nv4_product *product, const nv4_tiling *knobs, const nv4_target *target);
 /* Blocks that start beside an earlier launch go wherever it has left room, and an SM with more than its share ends
  * last. This much more shared memory for each keeps those out. */
 int nv4_even_padding(const nv4_geometry *geometry, const nv4_target *target, int64_t blocks);

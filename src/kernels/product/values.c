@@ -65,7 +65,7 @@ static void set_tiling_values(const nv4_tiling *tiling, const nv4_geometry *geom
     nv4_set_word(values, "instruction", tiling->multiplier->instruction);
     nv4_set_number(values, "row_warps", geometry->row_warps);
     nv4_set_number(values, "row_blocks", tiling->row_blocks);
-    nv4_set_number(values, "k_warps", tiling->k_warps);
+    nv4_set_number(values, "k_warps", geometry->consumer_warps / geometry->row_warps);
     nv4_set_number(values, "depth", tiling->depth);
     nv4_set_number(values, "stages", tiling->stages);
     nv4_set_number(values, "cluster", geometry->cluster);
