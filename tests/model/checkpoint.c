@@ -8,6 +8,8 @@
 #include <stdio.h>
 #include <string.h>
 
+const char nv4_tool_name[] = "model_test";
+
 enum { MAX_TOKENS = 64, LINE = 256 };
 
 /* Criterion gives each test a process of its own. */

@@ -1,5 +1,7 @@
 #include "inventory.h"
 
+#include "cli/output.h"
+
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
@@ -8,11 +10,6 @@
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
-
-static nvfp4_status out_of_memory(void)
-{
-    return nv4_fail(NVFP4_ERROR_OUT_OF_MEMORY, "out of host memory for the list of the cache's files");
-}
 
 static bool is_temporary(const char *name)
 {
@@ -27,7 +24,7 @@ static bool is_ours(const nv4_shelf *shelf, const char *name)
     return digits == NV4_HASH_TEXT_CAPACITY - 1 && strcmp(name + digits, shelf->suffix) == 0;
 }
 
-static nvfp4_status examine(const nv4_cache *cache, nv4_entry *entry)
+static void examine(const nv4_cache *cache, nv4_entry *entry)
 {
     if (is_temporary(entry->name)) {
         entry->kind = NV4_ENTRY_TEMPORARY;
@@ -43,31 +40,25 @@ static nvfp4_status examine(const nv4_cache *cache, nv4_entry *entry)
         free(entry->cubin.bytes);
         entry->cubin.bytes = NULL;
     }
-    if (entry->state == NV4_FILE_GOOD || entry->state == NV4_FILE_MISSING)
-        return NVFP4_OK;
-    entry->fault = strdup(nvfp4_last_error());
-    return entry->fault ? NVFP4_OK : out_of_memory();
+    if (entry->state != NV4_FILE_GOOD && entry->state != NV4_FILE_MISSING)
+        entry->fault = nv4_needed(strdup(nvfp4_last_error()));
 }
 
-static nvfp4_status add_file(const nv4_cache *cache, const nv4_shelf *shelf, int folder, const char *name,
-                             nv4_inventory *inventory)
+static void add_file(const nv4_cache *cache, const nv4_shelf *shelf, int folder, const char *name,
+                     nv4_inventory *inventory)
 {
     struct stat facts;
     /* Another process may have just removed it. */
     if (!is_ours(shelf, name) || fstatat(folder, name, &facts, 0) != 0)
-        return NVFP4_OK;
+        return;
     if (inventory->count == inventory->capacity) {
-        size_t capacity = 2 * inventory->capacity + 64;
-        nv4_entry *entries = realloc(inventory->entries, capacity * sizeof *entries);
-        if (!entries)
-            return out_of_memory();
-        inventory->entries = entries;
-        inventory->capacity = capacity;
+        inventory->capacity = 2 * inventory->capacity + 64;
+        inventory->entries = nv4_needed(realloc(inventory->entries, inventory->capacity * sizeof(nv4_entry)));
     }
     nv4_entry *entry = &inventory->entries[inventory->count++];
     *entry = (nv4_entry){.shelf = shelf, .bytes = (uint64_t)facts.st_size, .used = facts.st_mtime};
     memcpy(entry->name, name, strlen(name) + 1);
-    return examine(cache, entry);
+    examine(cache, entry);
 }
 
 static nvfp4_status add_shelf(const nv4_cache *cache, const nv4_shelf *shelf, nv4_inventory *inventory)
@@ -76,23 +67,15 @@ static nvfp4_status add_shelf(const nv4_cache *cache, const nv4_shelf *shelf, nv
     nv4_file_state state = nv4_shelf_open(cache, shelf, &folder);
     if (state != NV4_FILE_GOOD)
         return state == NV4_FILE_MISSING ? NVFP4_OK : NVFP4_ERROR_IO;
-    DIR *listing = fdopendir(folder);
-    if (!listing) {
-        close(folder);
-        return out_of_memory();
-    }
-    nvfp4_status status = NVFP4_OK;
-    while (status == NVFP4_OK) {
-        errno = 0;
-        const struct dirent *file = readdir(listing);
-        if (!file && errno == 0)
-            break;
-        status = file
-                     ? add_file(cache, shelf, folder, file->d_name, inventory)
-                     : nv4_fail(NVFP4_ERROR_IO, "cannot list %s/%s: %s", cache->folder, shelf->folder, strerror(errno));
-    }
+    DIR *listing = nv4_needed(fdopendir(folder));
+    errno = 0;
+    for (const struct dirent *file; (file = readdir(listing)); errno = 0)
+        add_file(cache, shelf, folder, file->d_name, inventory);
+    int error = errno;
     closedir(listing);
-    return status;
+    if (error)
+        return nv4_fail(NVFP4_ERROR_IO, "cannot list %s/%s: %s", cache->folder, shelf->folder, strerror(error));
+    return NVFP4_OK;
 }
 
 bool nv4_entry_is_good(const nv4_entry *entry, nv4_entry_kind kind)

@@ -2,6 +2,7 @@
 #include "inventory.h"
 
 #include "cache/record_text.h"
+#include "cli/output.h"
 #include "cli/text_file.h"
 #include "jit/choice.h"
 
@@ -114,10 +115,8 @@ static nvfp4_status read_export(const char *path, nv4_text *text)
     NV4_TRY(nv4_text_read(path, text));
     if (ends_inside_a_time(text->data))
         return nv4_refuse("its last time may be cut short; if it is whole, end the file with a newline");
-    nv4_text copy NV4_CLEANUP(nv4_text_free) = {0};
-    nv4_text_append(&copy, text->data, text->length);
-    NV4_TRY(nv4_text_status(&copy));
-    return nv4_records_parse(copy.data, NULL, NULL);
+    char *copy NV4_FREED = nv4_needed(strdup(text->data));
+    return nv4_records_parse(copy, NULL, NULL);
 }
 
 static nvfp4_status merge_export(merging *m, const char *path)

@@ -149,7 +149,6 @@ static bool starts_with_any(const char *text, const char *const *starts)
 nvfp4_status nv4_config_read(const nv4_model_file *file, const char *path, nv4_config *config)
 {
     *config = (nv4_config){.path = path};
-    NV4_TRY(nv4_vocabulary_load());
     if (file) {
         NV4_TRY(nv4_model_file_json(file, file->size, &config->root));
         NV4_TRY(nv4_require_known_sections(path, config->root));

@@ -1,5 +1,6 @@
 #include "model/deriver.h"
 
+#include "cli/output.h"
 #include "format/scales.h"
 
 void nv4_start_problem(const nv4_deriver *self, nv4_op op, const nv4_shard *shard, nvfp4_problem *problem)
@@ -22,10 +23,8 @@ static nvfp4_status add_form(nv4_deriver *self, nvfp4_problem *problem, const nv
         snprintf(label, sizeof label, "%s", layer->name);
     NV4_TRY_IN(nv4_problem_finish(problem), "%s: %s", layer->values->path, label);
 
-    nv4_text text NV4_CLEANUP(nv4_text_free) = {0};
-    nv4_problem_format(problem, &text);
-    NV4_TRY(nv4_text_status(&text));
-    return nv4_findings_add(self->findings, NV4_FINDING_PROBLEM, label, "%s", text.data);
+    char *text NV4_FREED = nv4_problem_text(problem);
+    return nv4_findings_add(self->findings, NV4_FINDING_PROBLEM, label, "%s", text);
 }
 
 /* The rules of python/nvfp4/vllm/_norms.py. An all-reduce keeps a norm apart from the product before it. */

@@ -1,6 +1,7 @@
 #include "model/files.h"
 
 #include "base/arith.h"
+#include "cli/output.h"
 #include "model/vocabulary.h"
 
 #include <dirent.h>
@@ -52,9 +53,7 @@ static nvfp4_status read_index(const char *folder, const char *index_name, nv4_t
     char index_path[PATH_MAX];
     json_object *index NV4_CLEANUP(nv4_json_release) = NULL;
     NV4_TRY(read_json(folder, index_name, index_path, &index));
-    json_object *seen NV4_CLEANUP(nv4_json_release) = json_object_new_object(); /* a set of the shards read so far */
-    if (!seen)
-        return nv4_model_no_memory();
+    json_object *seen NV4_CLEANUP(nv4_json_release) = nv4_json_object(); /* a set of the shards read so far */
     json_object *map = nv4_json_member(index, "weight_map", json_type_object);
     if (!map || json_object_object_length(map) == 0)
         return nv4_refuse("%s: weight_map is missing or empty", index_path);
@@ -66,8 +65,7 @@ static nvfp4_status read_index(const char *folder, const char *index_name, nv4_t
         const char *name = json_object_get_string(entry.val);
         if (json_object_object_get_ex(seen, name, NULL))
             continue;
-        if (json_object_object_add(seen, name, NULL) != 0)
-            return nv4_model_no_memory();
+        nv4_json_text(seen, name, NULL);
         if (!has_file(folder, name))
             return nv4_fail(NVFP4_ERROR_IO, "%s: it lists %.200s, which is missing; finish the download", index_path,
                             name);
@@ -128,7 +126,6 @@ static nvfp4_status read_weights(const char *folder, const nv4_config *config, n
 
 static nvfp4_status read_config(const char *folder, nv4_checkpoint *checkpoint)
 {
-    NV4_TRY(nv4_vocabulary_load());
     for (size_t i = 0; nv4_vocabulary_word("config_files", i); i++) {
         const char *name = nv4_vocabulary_word("config_files", i);
         if (!has_file(folder, name))

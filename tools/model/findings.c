@@ -1,6 +1,6 @@
 #include "model/findings.h"
 
-#include "model/json_file.h"
+#include "cli/output.h"
 
 #include <stdarg.h>
 #include <stdlib.h>
@@ -44,13 +44,10 @@ nvfp4_status nv4_findings_add(nv4_findings *findings, nv4_finding_kind kind, con
     if (findings->count == MAX_FINDINGS)
         return nv4_fail(NVFP4_ERROR_UNSUPPORTED, "%s: the checkpoint has more than %d kinds of layer", pattern,
                         MAX_FINDINGS);
-    nv4_finding *items = reallocarray(findings->items, findings->count + 1, sizeof *items);
-    if (!items)
-        return nv4_model_no_memory();
-    findings->items = items;
-    nv4_finding *added = &items[findings->count++];
-    *added = (nv4_finding){.kind = kind, .text = strdup(text), .layers = strdup(pattern), .count = 1, .latest = hash};
-    return added->text && added->layers ? NVFP4_OK : nv4_model_no_memory();
+    findings->items = nv4_needed(reallocarray(findings->items, findings->count + 1, sizeof *findings->items));
+    findings->items[findings->count++] =
+        (nv4_finding){kind, nv4_needed(strdup(text)), nv4_needed(strdup(pattern)), .count = 1, .latest = hash};
+    return NVFP4_OK;
 }
 
 static bool same_heading(const nv4_finding *a, const nv4_finding *b)
@@ -77,20 +74,15 @@ static void report_heading(const nv4_findings *findings, const nv4_finding *firs
 
 nvfp4_status nv4_findings_to_model(const nv4_findings *findings, nv4_model *model)
 {
-    model->problems = calloc(findings->count + 1, sizeof *model->problems);
-    if (!model->problems)
-        return nv4_model_no_memory();
+    model->problems = nv4_needed(calloc(findings->count + 1, sizeof *model->problems));
     for (nv4_finding_kind kind = NV4_FINDING_PROBLEM; kind <= NV4_FINDING_LEFT_OUT; kind++) {
         for (size_t i = 0; i < findings->count; i++) {
             const nv4_finding *finding = &findings->items[i];
             if (finding->kind != kind || !is_first_of_heading(findings, i))
                 continue;
             report_heading(findings, finding, &model->report);
-            if (kind != NV4_FINDING_PROBLEM)
-                continue;
-            char *problem = model->problems[model->problem_count++] = strdup(finding->text);
-            if (!problem)
-                return nv4_model_no_memory();
+            if (kind == NV4_FINDING_PROBLEM)
+                model->problems[model->problem_count++] = nv4_needed(strdup(finding->text));
         }
     }
     return nv4_text_status(&model->report);

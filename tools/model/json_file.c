@@ -1,5 +1,6 @@
 #include "model/json_file.h"
 
+#include "cli/output.h"
 #include "cli/text_file.h"
 
 #include <errno.h>
@@ -56,9 +57,7 @@ static nvfp4_status parse(const char *path, const char *text, size_t length, jso
         return nv4_refuse("%s: the JSON is oversized; the limits are %d objects and %d values", path, MAX_OBJECTS,
                           MAX_VALUES);
 
-    json_tokener *tokener = json_tokener_new();
-    if (!tokener)
-        return nv4_model_no_memory();
+    json_tokener *tokener = nv4_needed(json_tokener_new());
     errno = 0;
     json_object *parsed = json_tokener_parse_ex(tokener, text, (int)length + 1);
     bool lacks_memory = errno == ENOMEM; /* json-c calls that a syntax error */
@@ -77,7 +76,7 @@ static nvfp4_status parse(const char *path, const char *text, size_t length, jso
     if (fault) {
         json_object_put(parsed);
         if (lacks_memory)
-            return nv4_model_no_memory();
+            return nv4_fail(NVFP4_ERROR_OUT_OF_MEMORY, "out of memory while reading the checkpoint");
         return nv4_refuse("%s: bad JSON at line %zu (byte %zu): %s", path, count_any(text, end, "\n") + 1, end, fault);
     }
     *object = parsed;
@@ -90,9 +89,7 @@ nvfp4_status nv4_model_file_json(const nv4_model_file *file, int64_t length, jso
         return nv4_refuse("%s: oversized, at %" PRId64 " bytes; the limit is %" PRId64, file->path, length,
                           NV4_MAX_JSON_BYTES);
     nv4_text text NV4_CLEANUP(nv4_text_free) = {
-        .data = calloc((size_t)length + 1, 1), .length = (size_t)length, .capacity = (size_t)length + 1};
-    if (!text.data)
-        return nv4_model_no_memory();
+        .data = nv4_needed(calloc((size_t)length + 1, 1)), .length = (size_t)length, .capacity = (size_t)length + 1};
     if (fread(text.data, 1, text.length, file->stream) != text.length)
         return nv4_fail(NVFP4_ERROR_IO, "%s: could not read %" PRId64 " bytes", file->path, length);
     NV4_TRY(nv4_text_decode(&text));

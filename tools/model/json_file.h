@@ -32,9 +32,4 @@ static inline void nv4_json_release(json_object **object)
     json_object_put(*object);
 }
 
-static inline nvfp4_status nv4_model_no_memory(void)
-{
-    return nv4_fail(NVFP4_ERROR_OUT_OF_MEMORY, "out of memory while reading the checkpoint");
-}
-
 #endif

@@ -1,6 +1,7 @@
 #include "model/layers.h"
 
 #include "base/arith.h"
+#include "cli/output.h"
 #include "model/vocabulary.h"
 
 #include <inttypes.h>
@@ -132,9 +133,7 @@ static nvfp4_status check_side_tensors(const nv4_tensors *tensors, const nv4_lay
 
 static nvfp4_status read_layer(const nv4_tensors *tensors, const nv4_tensor *values, nv4_layer *layer)
 {
-    *layer = (nv4_layer){.name = strndup(values->name, stem_length(values->name)), .values = values};
-    if (!layer->name)
-        return nv4_model_no_memory();
+    *layer = (nv4_layer){.name = nv4_needed(strndup(values->name, stem_length(values->name))), .values = values};
     nv4_interpret_name(layer);
 
     const nv4_tensor *scales = companion(tensors, layer, "scale"), *global_scale = companion(tensors, layer, "scale_2");
@@ -211,9 +210,7 @@ static nvfp4_status require_nvfp4(const nv4_tensors *tensors, const nv4_layers *
 
 nvfp4_status nv4_layers_find(const nv4_tensors *tensors, nv4_layers *layers)
 {
-    *layers = (nv4_layers){.items = calloc(tensors->count + 1, sizeof *layers->items)};
-    if (!layers->items)
-        return nv4_model_no_memory();
+    *layers = (nv4_layers){.items = nv4_needed(calloc(tensors->count + 1, sizeof *layers->items))};
     for (size_t i = 0; i < tensors->count; i++) {
         const nv4_tensor *tensor = &tensors->items[i];
         if (nv4_is_one_of("refused_tensors", tensor->name))

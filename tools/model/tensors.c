@@ -1,5 +1,6 @@
 #include "model/tensors.h"
 
+#include "cli/output.h"
 #include "model/vocabulary.h"
 
 #include <endian.h>
@@ -51,9 +52,7 @@ static nvfp4_status add_tensor(nv4_tensors *tensors, const char *path, const cha
         strcpy(tensor.dtype, "U8"); /* the same bytes, counted in halves */
         tensor.shape[tensor.rank - 1] /= 2;
     }
-    tensor.name = strdup(name);
-    if (!tensor.name)
-        return nv4_model_no_memory();
+    tensor.name = nv4_needed(strdup(name));
     tensors->items[tensors->count++] = tensor;
     return NVFP4_OK;
 }
@@ -64,20 +63,15 @@ static int64_t data_end(json_object *entry)
     return offsets ? json_object_get_int64(json_object_array_get_idx(offsets, 1)) : 0;
 }
 
-static nvfp4_status add_header(nv4_tensors *tensors, const char *file_path, json_object *header, int64_t data_size)
+nvfp4_status nv4_tensors_add_file(nv4_tensors *tensors, const nv4_model_file *file)
 {
+    json_object *header NV4_CLEANUP(nv4_json_release) = NULL;
+    int64_t data_size = 0;
+    NV4_TRY(read_header(file, &header, &data_size));
     size_t capacity = tensors->count + (size_t)json_object_object_length(header) + 1;
-    nv4_tensor *items = reallocarray(tensors->items, capacity, sizeof *items);
-    if (!items)
-        return nv4_model_no_memory();
-    tensors->items = items;
-    char **paths = reallocarray(tensors->paths, tensors->path_count + 1, sizeof *paths);
-    if (!paths)
-        return nv4_model_no_memory();
-    tensors->paths = paths;
-    char *path = paths[tensors->path_count++] = strdup(file_path);
-    if (!path)
-        return nv4_model_no_memory();
+    tensors->items = nv4_needed(reallocarray(tensors->items, capacity, sizeof *tensors->items));
+    tensors->paths = nv4_needed(reallocarray(tensors->paths, tensors->path_count + 1, sizeof *tensors->paths));
+    char *path = tensors->paths[tensors->path_count++] = nv4_needed(strdup(file->path));
 
     json_object_iter member;
     json_object_object_foreachC(header, member)
@@ -91,14 +85,6 @@ static nvfp4_status add_header(nv4_tensors *tensors, const char *file_path, json
             tensors->short_path = path;
     }
     return NVFP4_OK;
-}
-
-nvfp4_status nv4_tensors_add_file(nv4_tensors *tensors, const nv4_model_file *file)
-{
-    json_object *header NV4_CLEANUP(nv4_json_release) = NULL;
-    int64_t data_size = 0;
-    NV4_TRY(read_header(file, &header, &data_size));
-    return add_header(tensors, file->path, header, data_size);
 }
 
 static int compare_names(const void *a, const void *b)

@@ -1,5 +1,6 @@
 #include "model/vocabulary.h"
 
+#include "cli/output.h"
 #include "template/template.h"
 
 #include <fnmatch.h>
@@ -9,13 +10,14 @@
 enum { MAX_PLACE = 400 };
 
 extern const nv4_file nv4_vocabulary_files[];
-static json_object *words;
 
-nvfp4_status nv4_vocabulary_load(void)
+/* The file is parsed on first use, and lasts as long as the process. */
+static json_object *entry_of(const char *name)
 {
+    static json_object *words;
     if (!words)
-        words = json_tokener_parse(nv4_vocabulary_files[0].text);
-    return words ? NVFP4_OK : nv4_model_no_memory();
+        words = nv4_needed(json_tokener_parse(nv4_vocabulary_files[0].text));
+    return json_object_object_get(words, name);
 }
 
 static const char *word_at(json_object *list, size_t index)
@@ -33,17 +35,17 @@ static bool matches(json_object *patterns, const char *name)
 
 const char *nv4_vocabulary_word(const char *list, size_t index)
 {
-    return word_at(json_object_object_get(words, list), index);
+    return word_at(entry_of(list), index);
 }
 
 bool nv4_is_one_of(const char *list, const char *name)
 {
-    return matches(json_object_object_get(words, list), name);
+    return matches(entry_of(list), name);
 }
 
 bool nv4_names_expert_projection(const char *part, const char *word)
 {
-    return matches(json_object_object_get(json_object_object_get(words, "expert_projections"), part), word);
+    return matches(json_object_object_get(entry_of("expert_projections"), part), word);
 }
 
 nvfp4_status nv4_refuse_unknown(const char *path, const char *format, ...)
@@ -93,7 +95,7 @@ static nvfp4_status check_section(const char *path, const char *outer, json_obje
         return NVFP4_OK;
     if (!json_object_is_type(section, json_type_object))
         return refuse_value(path, outer, section);
-    json_object *rules = json_object_object_get(json_object_object_get(words, "keys"), kind);
+    json_object *rules = json_object_object_get(entry_of("keys"), kind);
     json_object_iter entry;
     json_object_object_foreachC(section, entry)
     {
@@ -149,7 +151,7 @@ nvfp4_status nv4_require_known_metadata(const char *path, json_object *metadata)
     json_object_object_foreachC(metadata, entry)
     {
         bool is_format = strcmp(entry.key, "format") == 0;
-        if (is_format && !is_listed(json_object_object_get(words, "formats_in_metadata"), entry.val))
+        if (is_format && !is_listed(entry_of("formats_in_metadata"), entry.val))
             return refuse_value(path, "the header's format", entry.val);
         if (!is_format && !nv4_is_one_of("harmless_metadata", entry.key))
             return nv4_refuse_unknown(path, "the header's %s", entry.key);

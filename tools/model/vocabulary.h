@@ -4,9 +4,6 @@
 
 #include "model/json_file.h"
 
-/* Call it before the rest. The words then last as long as the process. */
-nvfp4_status nv4_vocabulary_load(void);
-
 /* A list's word, or NULL past its end. */
 const char *nv4_vocabulary_word(const char *list, size_t index);
 /* Whether the name matches one of a list's patterns. */
