@@ -30,10 +30,9 @@ static nvfp4_status call_in_context(const stream_launcher *launcher, driver_call
     CUcontext current = NULL;
     NV4_TRY(NV4_CU(driver, cuCtxGetCurrent, &current));
     if (current && current != device->context && is_default_stream(launcher->stream))
-        return nv4_fail(NVFP4_ERROR_INVALID_ARGUMENT,
-                        "stream is the default stream of another CUDA context than the plan's, which is on GPU %d; "
-                        "make the plan's context current, or pass one of its streams",
-                        device->handle);
+        return nv4_refuse("stream is the default stream of another CUDA context than the plan's, which is on GPU %d; "
+                          "make the plan's context current, or pass one of its streams",
+                          device->handle);
     if (current != device->context) {
         NV4_TRY(NV4_CU(driver, cuCtxPushCurrent, device->context));
         result = call(launcher, argument);

@@ -3,7 +3,6 @@
 #include "bench/links.h"
 #include "fit/picks.h"
 #include "jit/parallel.h"
-#include "kernels/pin.h"
 #include "tune/search.h"
 #include "tune/timing.h"
 #include "tune/workload.h"
@@ -96,13 +95,12 @@ static nvfp4_status time_step(step_survey *s, const nvfp4_problem *problems, dra
     return NVFP4_OK;
 }
 
-nvfp4_status survey_decode_step(const nvfp4_problem problems[LAYER_PRODUCTS], draw_state state, nvfp4_context *context,
-                                nv4_rig *rig)
+nvfp4_status survey_decode_step(const nvfp4_problem problems[LAYER_PRODUCTS], draw_state state, const nv4_gpu *gpu)
 {
-    step_survey s = {.context = context, .chain.rig = rig};
+    step_survey s = {.context = gpu->context, .chain.rig = gpu->rig};
     nvfp4_status status = time_step(&s, problems, state);
     free(s.workload);
-    nv4_rig_release(rig, &s.chain.memory);
+    nv4_rig_release(gpu->rig, &s.chain.memory);
     for (int i = 0; i < LAYER_PRODUCTS * MOST_PICKS; i++)
         nvfp4_plan_destroy(s.plans[i / MOST_PICKS][i % MOST_PICKS]);
     return status;

@@ -2,11 +2,10 @@
 #ifndef NV4_FIT_DECODE_STEPS_H
 #define NV4_FIT_DECODE_STEPS_H
 
+#include "cli/worker.h"
 #include "fit/draw.h"
-#include "tune/rig.h"
 
 /* Prints the trials of a layer's products. */
-nvfp4_status survey_decode_step(const nvfp4_problem problems[LAYER_PRODUCTS], draw_state state, nvfp4_context *context,
-                                nv4_rig *rig);
+nvfp4_status survey_decode_step(const nvfp4_problem problems[LAYER_PRODUCTS], draw_state state, const nv4_gpu *gpu);
 
 #endif

@@ -169,9 +169,7 @@ static nvfp4_status fit_and_print(fitting *fit, const char *path, const char *he
     report(fit, &fit->set, "before");
     report(fit, &fit->held_out, "held out, before");
     fit->rows = (size_t)fit->set.variant_count + COUNT;
-    fit->table = calloc((COUNT + 1) * fit->rows, sizeof(double));
-    if (!fit->table)
-        return nv4_fail(NVFP4_ERROR_OUT_OF_MEMORY, "out of memory for %d trials", fit->set.variant_count);
+    fit->table = nv4_needed(calloc((COUNT + 1) * fit->rows, sizeof(double)));
 
     double damping = 0.1;
     for (int i = 0; i < ITERATIONS; i++)
@@ -189,7 +187,7 @@ static nvfp4_status choose_free(fitting *fit, const char *pattern)
 {
     regex_t names;
     if (regcomp(&names, pattern, REG_EXTENDED | REG_NOSUB) != 0)
-        return nv4_fail(NVFP4_ERROR_INVALID_ARGUMENT, "--only is \"%s\", which is not a regular expression", pattern);
+        return nv4_refuse("--only is \"%s\", which is not a regular expression", pattern);
     for (int i = 0; i < COUNT; i++)
         fit->is_free[i] = regexec(&names, coefficients[i].name, 0, NULL, 0) == 0;
     regfree(&names);
@@ -210,7 +208,7 @@ int main(int argc, char **argv)
     nv4_strings given = {0};
     nvfp4_status status = nv4_flags_parse(&command, argc, argv, &given);
     if (status == NVFP4_OK && given.count != 2 && given.count != 3)
-        status = nv4_fail(NVFP4_ERROR_INVALID_ARGUMENT, "give an architecture and one or two files; see --help");
+        status = nv4_refuse("give an architecture and one or two files; see --help");
     if (status == NVFP4_OK)
         status = choose_free(&fit, only ? only : ".");
     if (status == NVFP4_OK)

@@ -35,7 +35,7 @@ static void pick(picks *chosen, const nv4_candidate *candidate, bool may_be_alik
 /* The cheapest of several unlike kinds, and then any that the model takes to be close. */
 nvfp4_status pick_variants(draw_state state, const nv4_target *target, picks *chosen)
 {
-    nv4_candidate *candidates;
+    nv4_candidate *candidates NV4_FREED = NULL;
     int count, close = 0;
     NV4_TRY(nv4_variant_list(&chosen->problem, target, NULL, false, &candidates, &count));
     bool is_cheap = chosen->problem.tokens <= FEW_TOKENS; /* to compile and to time */
@@ -46,7 +46,6 @@ nvfp4_status pick_variants(draw_state state, const nv4_target *target, picks *ch
             pick(chosen, &candidates[close], false);
     for (int i = 0; i < (MOST_PICKS - LEADERS) / (is_cheap ? 1 : 8); i++)
         pick(chosen, &candidates[(int)(close * pow(erand48(state), 2))], true);
-    free(candidates);
     return NVFP4_OK;
 }
 

@@ -1,5 +1,4 @@
 /* nvfp4-survey: times many variants of many seeded problems, for nvfp4-fit. It checks no result. */
-#include "api/internal.h"
 #include "bench/links.h"
 #include "cli/flags.h"
 #include "cli/output.h"
@@ -28,9 +27,8 @@ typedef struct subject {
 } subject;
 
 typedef struct survey {
-    nvfp4_context *context;
+    nv4_gpu gpu;
     regex_t wanted;
-    nv4_rig *rig;
     nv4_target target;
     nv4_builders *builders;
     draw_state state;
@@ -43,11 +41,10 @@ static nvfp4_status start_subject(survey *all, int index)
     s->built = 0;
     for (int draws = 0, matches = false; !matches; draws++) {
         if (draws == MOST_DRAWS)
-            return nv4_fail(NVFP4_ERROR_INVALID_ARGUMENT, "--match fits none of %d problems", MOST_DRAWS);
+            return nv4_refuse("--match fits none of %d problems", MOST_DRAWS);
         NV4_TRY(draw_problem(all->state, &s->picked.problem));
-        char *text = nv4_problem_text(&s->picked.problem);
+        char *text NV4_FREED = nv4_problem_text(&s->picked.problem);
         matches = regexec(&all->wanted, text, 0, NULL, 0) == 0;
-        free(text);
     }
     NV4_TRY(pick_variants(all->state, &all->target, &s->picked));
     for (int i = 0; i < s->picked.count; i++) {
@@ -83,6 +80,7 @@ static bool is_built(survey *all, const subject *s)
 /* All of a subject's variants take turns, at each count that its bucket is judged at. */
 static nvfp4_status time_subject(survey *all, const subject *s, const subject *next, nv4_workload *workload)
 {
+    nv4_rig *rig = workload->rig;
     int64_t counts[NV4_MAX_JUDGED_COUNTS];
     int count = nv4_judged_counts(&s->picked.problem, 1, counts), total = 0;
     int calls = (int)fmin(workload->calls, 2 + PASS_US / s->picked.candidates[0].estimate_us);
@@ -92,13 +90,13 @@ static nvfp4_status time_subject(survey *all, const subject *s, const subject *n
         const nv4_build *build = s->builds[i];
         if (build->status != NVFP4_OK)
             return nv4_fail(build->status, "%s", build->error);
-        NV4_TRY(nv4_rig_reserve(all->rig, &all->rig->workspace, build->recipe.workspace_bytes + NV4_COUNTER_BYTES));
+        NV4_TRY(nv4_rig_reserve(rig, &rig->workspace, build->recipe.workspace_bytes + NV4_COUNTER_BYTES));
         for (int j = 0; j < count; j++, total++) {
             timed[total] = (timed_call){workload, build->program, counts[j]};
             contenders[total] = (nv4_contender){.run = run_call, .user = &timed[total], .calls = calls};
         }
     }
-    NV4_TRY(nv4_rig_set(all->rig, all->rig->workspace.address, 0, NV4_COUNTER_BYTES));
+    NV4_TRY(nv4_rig_set(rig, rig->workspace.address, 0, NV4_COUNTER_BYTES));
     /* A server's GPU is at its power limit, so this one is kept busy until the next subject is built. */
     for (int round = 0; round == 0 || round % 2 || (next != s && !is_built(all, next)); round++)
         NV4_TRY(nv4_time(workload, contenders, total, REPLAYS));
@@ -115,11 +113,10 @@ static nvfp4_status finish_subject(survey *all, subject *s, const subject *next)
 {
     while (!is_built(all, s))
         continue;
-    nv4_workload *workload = NULL;
-    nvfp4_status status = nv4_workload_create(all->rig, &s->picked.problem, &workload);
+    nv4_workload *workload NV4_FREED = NULL;
+    nvfp4_status status = nv4_workload_create(all->gpu.rig, &s->picked.problem, &workload);
     if (status == NVFP4_OK)
         status = time_subject(all, s, next, workload);
-    free(workload);
     for (int i = 0; i < s->picked.count; i++) {
         nv4_program_destroy(s->builds[i]->program);
         free(s->builds[i]);
@@ -132,11 +129,10 @@ static nvfp4_status open_gpu(survey *all)
     nvfp4_context_options options;
     nvfp4_context_options_init(&options);
     options.cache_dir = "";
-    NV4_TRY(nvfp4_context_create(&options, &all->context));
-    nv4_jit *jit = nv4_context_jit(all->context);
-    all->target = nv4_search_target(jit);
-    NV4_TRY(nv4_rig_create(jit, &all->rig));
-    return nv4_builders_create(jit, &all->builders);
+    NV4_TRY(nv4_gpu_open(&options, &all->gpu));
+    all->target = nv4_search_target(all->gpu.jit);
+    NV4_TRY(nv4_gpu_need_rig(&all->gpu));
+    return nv4_builders_create(all->gpu.jit, &all->builders);
 }
 
 static nvfp4_status survey_steps(survey *all, int64_t problems, double deadline)
@@ -144,7 +140,7 @@ static nvfp4_status survey_steps(survey *all, int64_t problems, double deadline)
     for (int64_t done = 0; done < problems && nv4_seconds() < deadline; done += LAYER_PRODUCTS) {
         nvfp4_problem layer[LAYER_PRODUCTS];
         NV4_TRY(draw_decode_layer(all->state, layer));
-        NV4_TRY(survey_decode_step(layer, all->state, all->context, all->rig));
+        NV4_TRY(survey_decode_step(layer, all->state, &all->gpu));
         nv4_flush_output();
     }
     return NVFP4_OK;
@@ -157,7 +153,7 @@ static nvfp4_status survey_given_step(survey *all, const nv4_strings *texts)
         NV4_TRY(nv4_problem_parse(texts->items[i], &layer[i]));
         NV4_TRY_IN(nv4_links_takes(&layer[i], i ? &layer[i - 1] : NULL), "%s", texts->items[i]);
     }
-    return survey_decode_step(layer, all->state, all->context, all->rig);
+    return survey_decode_step(layer, all->state, &all->gpu);
 }
 
 static nvfp4_status survey_problems(survey *all, int64_t problems, double deadline)
@@ -194,10 +190,9 @@ int main(int argc, char **argv)
     nvfp4_status status =
         nv4_flags_parse(&(nv4_command){"Writes trials for nvfp4-fit.", {flags}}, argc, argv, &operands);
     if (status == NVFP4_OK && operands.count > 0 && (!in_steps || operands.count != LAYER_PRODUCTS))
-        status =
-            nv4_fail(NVFP4_ERROR_INVALID_ARGUMENT, "only --decode-steps takes problems, a layer's four; see --help");
+        status = nv4_refuse("only --decode-steps takes problems, a layer's four; see --help");
     if (status == NVFP4_OK && regcomp(&all.wanted, wanted ? wanted : ".", REG_EXTENDED | REG_NOSUB) != 0)
-        status = nv4_fail(NVFP4_ERROR_INVALID_ARGUMENT, "--match is \"%s\", which is not a regular expression", wanted);
+        status = nv4_refuse("--match is \"%s\", which is not a regular expression", wanted);
     all.state[1] = (unsigned short)seed;
     all.state[2] = (unsigned short)(seed >> 16);
     if (status == NVFP4_OK)
@@ -209,7 +204,6 @@ int main(int argc, char **argv)
     int exit_status = nv4_exit_status(status);
     nv4_strings_free(&operands);
     nv4_builders_destroy(all.builders);
-    nv4_rig_destroy(all.rig);
-    nvfp4_context_destroy(all.context);
+    nv4_gpu_close(&all.gpu);
     return nv4_close_output(exit_status);
 }

@@ -61,7 +61,7 @@ nvfp4_status read_trials(const char *path, nv4_target *target, trial_set *set)
     FILE *file = fopen(path, "r");
     if (!file)
         return nv4_fail(NVFP4_ERROR_IO, "cannot read %s: %s", path, strerror(errno));
-    char *line = NULL;
+    char *line NV4_FREED = NULL;
     size_t capacity = 0;
     nvfp4_status status = NVFP4_OK;
     while (status == NVFP4_OK && getline(&line, &capacity, file) > 0) {
@@ -69,7 +69,6 @@ nvfp4_status read_trials(const char *path, nv4_target *target, trial_set *set)
         status = add_trial(set, target, json, line);
         json_object_put(json);
     }
-    free(line);
     fclose(file);
     if (status == NVFP4_OK && set->variant_count == 0)
         return nv4_fail(NVFP4_ERROR_IO, "%s holds no timed variant", path);
