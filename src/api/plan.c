@@ -147,7 +147,6 @@ nvfp4_status nvfp4_plan_get_ptx(const nvfp4_plan *plan, int32_t choice, int32_t 
 
     nv4_text ptx NV4_CLEANUP(nv4_text_free) = {0};
     NV4_TRY(nv4_kernel_ptx(&recipe->kernels[kernel], &recipe->target, &ptx));
-    NV4_TRY(nv4_text_status(&ptx));
     nv4_text_copy_out(&ptx, text, capacity);
     if (length)
         *length = ptx.length;

@@ -176,19 +176,15 @@ static bool needs_nvrtc(const nv4_recipe *recipe)
     return false;
 }
 
-/* Loading it is left to the compile step, which passes over the other compiler's cubins. */
-static nvfp4_status choose_for_selected_compiler(const planner *p, draft *d)
-{
-    NV4_TRY(prefer(p->jit, &d->problem, p->pin, &d->choice, &d->source));
-    nv4_recipe_prepare(&d->problem, &p->target, &d->choice.variant, &d->recipe);
-    return NVFP4_OK;
-}
-
 /* NVRTC is looked for only once a kernel needs it, so a warm plan opens no compiler. */
 static nvfp4_status choose_compilable(const planner *p, draft *d)
 {
-    if (p->plan->context->compiler != NVFP4_COMPILER_AUTO)
-        return choose_for_selected_compiler(p, d);
+    if (p->plan->context->compiler != NVFP4_COMPILER_AUTO) {
+        /* Loading it is left to the compile step, which passes over the other compiler's cubins. */
+        NV4_TRY(prefer(p->jit, &d->problem, p->pin, &d->choice, &d->source));
+        nv4_recipe_prepare(&d->problem, &p->target, &d->choice.variant, &d->recipe);
+        return NVFP4_OK;
+    }
     NV4_TRY(choose_best(p, d));
     if (d->bucket->program || !needs_nvrtc(&d->recipe) || nv4_jit_has_nvrtc(p->jit))
         return NVFP4_OK;
@@ -227,7 +223,7 @@ static nvfp4_status replace_cramped(const planner *p, draft *d)
     enum { MOST_TRIED = 4 };
     nv4_variant tried[MOST_TRIED] = {d->choice.variant};
     nv4_target target = d->recipe.target;
-    nv4_candidate *candidates;
+    nv4_candidate *candidates NV4_FREED = NULL;
     int count;
     NV4_TRY(nv4_variant_list(&d->problem, &target, NULL, false, &candidates, &count));
     for (int i = 0, tries = 1; i < count && tries < MOST_TRIED && nv4_program_is_cramped(d->bucket->program); i++) {
@@ -245,7 +241,6 @@ static nvfp4_status replace_cramped(const planner *p, draft *d)
         d->bucket->program = program;
         d->choice.variant = candidates[i].variant;
     }
-    free(candidates);
     d->recipe = *nv4_program_recipe(d->bucket->program);
     return NVFP4_OK;
 }
@@ -376,15 +371,14 @@ static nvfp4_status load_programs(const planner *p, const nvfp4_plan_options *op
 static void log_choice(const planner *p, const draft *d)
 {
     const nv4_log *log = nv4_jit_log(p->jit);
-    if (!log || !log->callback)
+    if (!log->callback)
         return;
     char variant[NV4_VARIANT_TEXT_CAPACITY];
-    nv4_text problem = {0};
+    nv4_text problem NV4_CLEANUP(nv4_text_free) = {0};
     nv4_variant_format(&d->choice.variant, variant);
     nv4_problem_format(&d->problem, &problem);
     if (!problem.failed)
         nv4_log_message(log, NVFP4_LOG_INFO, "planned %s (%s) for %s", variant, sources[d->source].name, problem.data);
-    nv4_text_free(&problem);
 }
 
 nvfp4_status nv4_plan_fill(nvfp4_plan *plan, const nvfp4_plan_options *options)

@@ -34,26 +34,19 @@ static int version_of(nv4_compiler_library *library)
 static bool bind_library(nv4_compiler_library *library)
 {
     nv4_nvjitlink_api *api = &library->api.nvjitlink;
-    const struct {
-        const char *stem;
-        void *function;
-    } functions[] = {
-        {"Create", (void *)&api->create},
-        {"Destroy", (void *)&library->destroy},
-        {"AddData", (void *)&api->add_data},
-        {"Complete", (void *)&api->complete},
-        {"GetLinkedCubinSize", (void *)&library->cubin.size},
-        {"GetLinkedCubin", (void *)&library->cubin.bytes},
-        {"GetErrorLogSize", (void *)&library->log.size},
-        {"GetErrorLog", (void *)&library->log.bytes},
-        {"GetInfoLogSize", (void *)&library->info_log.size},
-        {"GetInfoLog", (void *)&library->info_log.bytes},
-    };
-    for (int i = 0; i < NV4_COUNT(functions); i++)
-        if (!bind_function(library, functions[i].stem, functions[i].function))
-            return false;
-    library->version = version_of(library);
-    return true;
+    bool is_whole = bind_function(library, "Create", (void *)&api->create) &&
+                    bind_function(library, "Destroy", (void *)&library->destroy) &&
+                    bind_function(library, "AddData", (void *)&api->add_data) &&
+                    bind_function(library, "Complete", (void *)&api->complete) &&
+                    bind_function(library, "GetLinkedCubinSize", (void *)&library->cubin.size) &&
+                    bind_function(library, "GetLinkedCubin", (void *)&library->cubin.bytes) &&
+                    bind_function(library, "GetErrorLogSize", (void *)&library->log.size) &&
+                    bind_function(library, "GetErrorLog", (void *)&library->log.bytes) &&
+                    bind_function(library, "GetInfoLogSize", (void *)&library->info_log.size) &&
+                    bind_function(library, "GetInfoLog", (void *)&library->info_log.bytes);
+    if (is_whole)
+        library->version = version_of(library);
+    return is_whole;
 }
 
 static int create_link(const nv4_compiler_library *library, const char *target, void **link)

@@ -139,12 +139,6 @@ static nvfp4_status compile_and_load(nv4_jit *jit, const order *o, nv4_kernel *k
     return load(jit, o->spec, cubin.bytes, kernel, &rejected);
 }
 
-static nvfp4_status make(nv4_jit *jit, const order *o, nv4_kernel *kernel)
-{
-    nvfp4_status status = o->try_disk ? load_from_disk(jit, o, kernel) : NVFP4_ERROR_CACHE_MISS;
-    return status == NVFP4_ERROR_CACHE_MISS && o->source ? compile_and_load(jit, o, kernel) : status;
-}
-
 /* ---- The table --------------------------------------------------------------------------------- */
 
 /* With the lock held. Gives a kernel that is ready, or a pending one that the caller must make. NULL if memory ran
@@ -168,23 +162,25 @@ static nvfp4_status acquire(nv4_jit *jit, nv4_hash key, const order *o, nv4_kern
     pthread_mutex_unlock(&jit->lock);
     if (!kernel)
         return nv4_fail(NVFP4_ERROR_OUT_OF_MEMORY, "out of host memory for a kernel");
-
-    nvfp4_status status = NVFP4_OK;
-    if (claimed) {
-        status = make(jit, o, kernel);
-        pthread_mutex_lock(&jit->lock);
-        kernel->pending = false;
-        if (status != NVFP4_OK)
-            nv4_map_remove(&jit->kernels, kernel->key);
-        pthread_cond_broadcast(&jit->kernel_settled);
-        pthread_mutex_unlock(&jit->lock);
-        if (status != NVFP4_OK)
-            unload(jit, kernel);
-    } else {
+    if (!claimed) {
         atomic_fetch_add(&jit->memory_hits, 1);
+        *result = kernel;
+        return NVFP4_OK;
     }
+
+    nvfp4_status status = o->try_disk ? load_from_disk(jit, o, kernel) : NVFP4_ERROR_CACHE_MISS;
+    if (status == NVFP4_ERROR_CACHE_MISS && o->source)
+        status = compile_and_load(jit, o, kernel);
+    pthread_mutex_lock(&jit->lock);
+    kernel->pending = false;
+    if (status != NVFP4_OK)
+        nv4_map_remove(&jit->kernels, kernel->key);
+    pthread_cond_broadcast(&jit->kernel_settled);
+    pthread_mutex_unlock(&jit->lock);
     if (status == NVFP4_OK)
         *result = kernel;
+    else
+        unload(jit, kernel);
     return status;
 }
 

@@ -3,11 +3,22 @@
 
 #include <string.h>
 
+/* The host's work costs several times more between two launches than before them all. So a call of
+ * many small launches works out all of their parameters first. */
+enum { FEWEST_QUEUED = 3, MAX_QUEUED_BYTES = 1024 };
+
+typedef struct launch_queue {
+    int count;
+    nv4_launch launches[NV4_MAX_KERNELS];
+    _Alignas(128) unsigned char params[NV4_MAX_KERNELS][MAX_QUEUED_BYTES];
+} launch_queue;
+
 typedef struct stream_launcher {
     nv4_launcher base;
     const nv4_program *program;
     const nv4_device *device;
     CUstream stream;
+    launch_queue *queue; /* NULL unless the call's launches are queued */
 } stream_launcher;
 
 typedef CUresult (*driver_call)(const stream_launcher *launcher, const void *argument);
@@ -102,31 +113,21 @@ typedef struct encoding {
     nv4_tensor_map *map;
 } encoding;
 
-static CUtensorMapSwizzle swizzle_of(int bytes)
-{
-    switch (bytes) {
-    case 32:
-        return CU_TENSOR_MAP_SWIZZLE_32B;
-    case 64:
-        return CU_TENSOR_MAP_SWIZZLE_64B;
-    case 128:
-        return CU_TENSOR_MAP_SWIZZLE_128B;
-    default:
-        return CU_TENSOR_MAP_SWIZZLE_NONE;
-    }
-}
-
 static CUresult call_encode(const stream_launcher *launcher, const void *argument)
 {
     static const CUtensorMapDataType types[] = {[1] = CU_TENSOR_MAP_DATA_TYPE_UINT8,
                                                 [2] = CU_TENSOR_MAP_DATA_TYPE_UINT16,
                                                 [4] = CU_TENSOR_MAP_DATA_TYPE_UINT32};
+    static const CUtensorMapSwizzle swizzles[] = {[0] = CU_TENSOR_MAP_SWIZZLE_NONE,
+                                                  [32] = CU_TENSOR_MAP_SWIZZLE_32B,
+                                                  [64] = CU_TENSOR_MAP_SWIZZLE_64B,
+                                                  [128] = CU_TENSOR_MAP_SWIZZLE_128B};
     static const uint32_t every_element[] = {1, 1, 1};
     const encoding *e = argument;
     const nv4_tensor_view *view = e->view;
     return launcher->device->driver->cuTensorMapEncodeTiled(
         (CUtensorMap *)e->map, types[view->element_bytes], (uint32_t)view->rank, (void *)view->base, view->sizes,
-        view->strides, view->box, every_element, CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle_of(view->swizzle_bytes),
+        view->strides, view->box, every_element, CU_TENSOR_MAP_INTERLEAVE_NONE, swizzles[view->swizzle_bytes],
         CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
 }
 
@@ -161,7 +162,7 @@ static nvfp4_status encode_map(const nv4_launcher *self, const nv4_tensor_view *
 
 static nvfp4_status start(const nv4_program *program, CUstream stream, stream_launcher *launcher)
 {
-    *launcher = (stream_launcher){{launch_kernel, encode_map}, program, &program->jit->device, stream};
+    *launcher = (stream_launcher){{launch_kernel, encode_map}, program, &program->jit->device, stream, NULL};
     if (!launcher->device->driver)
         return nv4_fail(NVFP4_ERROR_NO_DEVICE,
                         "the plan was made for arch %s with no GPU, and cannot run; use a context without arch",
@@ -169,28 +170,13 @@ static nvfp4_status start(const nv4_program *program, CUstream stream, stream_la
     return NVFP4_OK;
 }
 
-/* The host's work costs several times more between two launches than before them all. So a call of
- * many small launches works out all of their parameters first. */
-enum { FEWEST_QUEUED = 3, MAX_QUEUED_BYTES = 1024 };
-
-typedef struct launch_queue {
-    int count;
-    nv4_launch launches[NV4_MAX_KERNELS];
-    _Alignas(128) unsigned char params[NV4_MAX_KERNELS][MAX_QUEUED_BYTES];
-} launch_queue;
-
-typedef struct queueing_launcher {
-    stream_launcher direct;
-    launch_queue *queue;
-} queueing_launcher;
-
 static nvfp4_status queue_launch(const nv4_launcher *self, const nv4_launch *launch)
 {
-    const queueing_launcher *launcher = (const queueing_launcher *)self;
+    const stream_launcher *launcher = (const stream_launcher *)self;
     launch_queue *queue = launcher->queue;
     if (queue->count == NV4_MAX_KERNELS)
         return nv4_fail(NVFP4_ERROR_INTERNAL, "a call has more than %d launches", NV4_MAX_KERNELS);
-    size_t bytes = (size_t)launcher->direct.program->recipe.kernels[launch->kernel].param_bytes;
+    size_t bytes = (size_t)launcher->program->recipe.kernels[launch->kernel].param_bytes;
     nv4_launch *queued = &queue->launches[queue->count];
     *queued = *launch;
     queued->params = memcpy(queue->params[queue->count++], launch->params, bytes);
@@ -205,16 +191,16 @@ static bool is_worth_queueing(const nv4_recipe *recipe)
     return worth;
 }
 
-static nvfp4_status run_queued(const stream_launcher *direct, const nv4_call *call)
+static nvfp4_status run_queued(stream_launcher launcher, const nv4_call *call)
 {
-    const nv4_recipe *recipe = &direct->program->recipe;
+    const nv4_recipe *recipe = &launcher.program->recipe;
     launch_queue queue;
     queue.count = 0;
-    queueing_launcher launcher = {*direct, &queue};
-    launcher.direct.base.launch = queue_launch;
-    NV4_TRY(recipe->variant.family->run(recipe, call, &launcher.direct.base));
+    launcher.queue = &queue;
+    launcher.base.launch = queue_launch;
+    NV4_TRY(recipe->variant.family->run(recipe, call, &launcher.base));
     for (int i = 0; i < queue.count; i++)
-        NV4_TRY(launch_kernel(&direct->base, &queue.launches[i]));
+        NV4_TRY(launch_kernel(&launcher.base, &queue.launches[i]));
     return NVFP4_OK;
 }
 
@@ -223,7 +209,7 @@ nvfp4_status nv4_program_run(const nv4_program *program, const nv4_call *call, n
     stream_launcher launcher;
     NV4_TRY(start(program, stream, &launcher));
     if (is_worth_queueing(&program->recipe))
-        return run_queued(&launcher, call);
+        return run_queued(launcher, call);
     return program->recipe.variant.family->run(&program->recipe, call, &launcher.base);
 }
 

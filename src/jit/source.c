@@ -5,7 +5,6 @@
 #include "jit/state.h"
 #include "kernels/variant.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 static nv4_source source_of(const nv4_kernel_spec *spec, const nv4_target *target, const char *body)
@@ -41,7 +40,6 @@ nvfp4_status nv4_render(const nv4_kernel_spec *spec, const nv4_target *target, n
         return nv4_fail(NVFP4_ERROR_INTERNAL, "kernel %s has %d bytes of parameters, and the limit is %d", spec->name,
                         spec->param_bytes, NV4_MAX_PARAM_BYTES);
     NV4_TRY(nv4_kernel_render(spec, target, body));
-    NV4_TRY(nv4_text_status(body));
     *source = source_of(spec, target, body->data);
     return key ? hash_with_source(&(nv4_text){0}, spec, source, key) : NVFP4_OK;
 }
