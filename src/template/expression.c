@@ -1,5 +1,6 @@
 /* Evaluates template expressions straight from their text. Where `live` is false, as on the side of
  * && or ?: that is not taken, the text is only parsed, and its value is 0. */
+#include "base/arith.h"
 #include "template/engine.h"
 
 #include <errno.h>
@@ -110,37 +111,19 @@ static bool unary(nv4_engine *engine, const char **at, bool live, nv4_term *resu
 /* The precedence of the binary operator at `at`, or 0 if there is none. */
 static int peek_operator(const char *at, int *operation)
 {
-    char first = at[0];
-    bool doubled = first != '\0' && at[1] == first;
-    *operation = (unsigned char)first;
-    switch (first) {
-    case '*':
-    case '/':
-    case '%':
-        return 10;
-    case '+':
-    case '-':
-        return 9;
-    case '<':
-    case '>':
-        if (doubled || at[1] == '=')
-            *operation = NV4_OPERATOR(first, at[1]);
-        return doubled ? 8 : 7;
-    case '=':
-    case '!':
-        *operation = NV4_OPERATOR(first, '=');
-        return at[1] == '=' ? 6 : 0;
-    case '^':
-        return 4;
-    case '&':
-    case '|':
-        if (!doubled)
-            return first == '&' ? 5 : 3;
-        *operation = NV4_OPERATOR(first, first);
-        return first == '&' ? 2 : 1;
-    default:
-        return 0;
+    /* The longer spellings come first. */
+    static const struct {
+        char spelling[3];
+        int precedence;
+    } operators[] = {{"||", 1}, {"&&", 2}, {"==", 6}, {"!=", 6}, {"<=", 7}, {">=", 7}, {"<<", 8}, {">>", 8}, {"|", 3},
+                     {"^", 4},  {"&", 5},  {"<", 7},  {">", 7},  {"+", 9},  {"-", 9},  {"*", 10}, {"/", 10}, {"%", 10}};
+    for (int i = 0; i < NV4_COUNT(operators); i++) {
+        const char *spelling = operators[i].spelling;
+        *operation = NV4_OPERATOR(spelling[0], spelling[1]);
+        if (at[0] == spelling[0] && (!spelling[1] || at[1] == spelling[1]))
+            return operators[i].precedence;
     }
+    return 0;
 }
 
 static bool binary(nv4_engine *engine, const char **at, bool live, int lowest, nv4_term *result)

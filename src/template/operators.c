@@ -103,17 +103,13 @@ typedef struct call {
 
 static bool builtin_min(const call *c)
 {
-    c->result->number = INT64_MAX;
-    for (int i = 0; i < c->count; i++)
-        c->result->number = nv4_min(c->result->number, c->arguments[i].number);
+    c->result->number = nv4_min(c->arguments[0].number, c->arguments[1].number);
     return true;
 }
 
 static bool builtin_max(const call *c)
 {
-    c->result->number = INT64_MIN;
-    for (int i = 0; i < c->count; i++)
-        c->result->number = nv4_max(c->result->number, c->arguments[i].number);
+    c->result->number = nv4_max(c->arguments[0].number, c->arguments[1].number);
     return true;
 }
 
@@ -177,16 +173,11 @@ static const struct builtin {
     const char *name;
     bool (*function)(const call *c);
     int count;
-    bool takes_more;
     int first_number; /* the arguments before it may be words */
 } builtins[] = {
-    {"min", builtin_min, 2, true, 0},
-    {"max", builtin_max, 2, true, 0},
-    {"log2", builtin_log2, 1, false, 0},
-    {"ceil_div", builtin_ceil_div, 2, false, 0},
-    {"round_up", builtin_round_up, 2, false, 0},
-    {"hex", builtin_hex, 1, false, 0},
-    {"list", builtin_list, 3, false, 1},
+    {"min", builtin_min, 2, 0},           {"max", builtin_max, 2, 0},           {"log2", builtin_log2, 1, 0},
+    {"ceil_div", builtin_ceil_div, 2, 0}, {"round_up", builtin_round_up, 2, 0}, {"hex", builtin_hex, 1, 0},
+    {"list", builtin_list, 3, 1},
 };
 
 bool nv4_engine_call_builtin(nv4_engine *engine, nv4_span name, const nv4_term *arguments, int count, nv4_term *result)
@@ -194,9 +185,9 @@ bool nv4_engine_call_builtin(nv4_engine *engine, nv4_span name, const nv4_term *
     for (const struct builtin *builtin = builtins; builtin < builtins + NV4_COUNT(builtins); builtin++) {
         if (!nv4_span_equal(name, nv4_span_of(builtin->name)))
             continue;
-        if (count < builtin->count || (count > builtin->count && !builtin->takes_more))
-            return nv4_engine_fail(engine, "'%s' takes %d%s arguments, and was given %d", builtin->name, builtin->count,
-                                   builtin->takes_more ? " or more" : "", count);
+        if (count != builtin->count)
+            return nv4_engine_fail(engine, "'%s' takes %d arguments, and was given %d", builtin->name, builtin->count,
+                                   count);
         for (int i = builtin->first_number; i < count; i++)
             if (!nv4_engine_need_number(engine, &arguments[i]))
                 return false;

@@ -62,7 +62,7 @@ Test(template, expressions_follow_c)
 
 Test(template, builtins)
 {
-    expands("${min(4, 2, 3)} ${max(-4, -2)} ${log2(1)} ${log2(255)}", "2 -2 0 7\n");
+    expands("${min(4, 2)} ${max(-4, -2)} ${log2(1)} ${log2(255)}", "2 -2 0 7\n");
     expands("${ceil_div(7, 2)} ${ceil_div(-7, 2)} ${round_up(17, 16)} ${round_up(16, 16)}", "4 -3 32 16\n");
     expands("${hex(171)} ${hex(-1)} {${list(\"acc\", 4, 3)}}[${list(\"a\", 0, 0)}]",
             "000000AB FFFFFFFF {acc4, acc5, acc6}[]\n");
@@ -172,7 +172,7 @@ Test(template, syntax_errors)
     refused("${010}", "decimal");
     refused("${\"a}\nb\"}", "closing quote");
     refused("${n ? 1}", "expected ':'");
-    refused("${min(1)}", "takes 2 or more");
+    refused("${min(1)}", "takes 2 arguments");
     refused("${sqrt(4)}", "unknown function 'sqrt'");
     refused("#let x = 1 2", "expected the end of the line at '2'");
     refused("#let f(x) = x +", "main.ptx:1: expected a value");
