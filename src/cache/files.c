@@ -12,7 +12,6 @@
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <time.h>
-#include <unistd.h>
 
 /* The top folder alone keeps others out, so that one chmod shares a cache. */
 enum { TOP_MODE = 0700, SHELF_MODE = 0775, FILE_MODE = 0664, READABLE_SHELF_MODE = 0755, READABLE_FILE_MODE = 0644 };
@@ -96,10 +95,7 @@ static nv4_file_state open_inside(const nv4_cache *cache, int top, const nv4_she
     if (made)
         share_like(*folder, top);
     struct stat facts;
-    nv4_file_state state = check_trust(cache, *folder, shelf->folder, &facts);
-    if (state != NV4_FILE_GOOD)
-        close(*folder);
-    return state;
+    return check_trust(cache, *folder, shelf->folder, &facts);
 }
 
 /* Each step goes through the descriptor that was checked, so nothing can be swapped in between. */
@@ -112,14 +108,11 @@ static nv4_file_state open_shelf(const nv4_cache *cache, const nv4_shelf *shelf,
         return NV4_FILE_MISSING;
     if (create && access(cache->folder, F_OK) != 0 && make_top(cache->folder) != NV4_FILE_GOOD)
         return NV4_FILE_UNREADABLE;
-    int top = open(cache->folder, FOLDER_FLAGS);
+    int top NV4_CLEANUP(nv4_close) = open(cache->folder, FOLDER_FLAGS);
     if (top < 0)
         return create ? fail_with_errno("open", cache->folder) : fail_to_open(cache->folder);
     nv4_file_state state = check_top(cache, top);
-    if (state == NV4_FILE_GOOD)
-        state = open_inside(cache, top, shelf, create, folder);
-    close(top);
-    return state;
+    return state == NV4_FILE_GOOD ? open_inside(cache, top, shelf, create, folder) : state;
 }
 
 nv4_file_state nv4_shelf_open(const nv4_cache *cache, const nv4_shelf *shelf, int *folder)
@@ -172,20 +165,13 @@ nv4_file_state nv4_shelf_read(const nv4_cache *cache, const nv4_shelf *shelf, co
                               nv4_text *bytes)
 {
     *bytes = (nv4_text){0};
-    int folder = -1;
+    int folder NV4_CLEANUP(nv4_close) = -1;
     nv4_file_state state = nv4_shelf_open(cache, shelf, &folder);
     if (state != NV4_FILE_GOOD)
         return state;
     /* Without O_NONBLOCK, a FIFO in a file's place would hang the open. */
-    int file = openat(folder, name, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY);
-    if (file < 0) {
-        state = fail_to_open(name);
-    } else {
-        state = read_open_file(cache, shelf, file, name, used, bytes);
-        close(file);
-    }
-    close(folder);
-    return state;
+    int file NV4_CLEANUP(nv4_close) = openat(folder, name, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY);
+    return file < 0 ? fail_to_open(name) : read_open_file(cache, shelf, file, name, used, bytes);
 }
 
 /* A fault of the folder would otherwise be logged for every kernel. */
@@ -263,14 +249,12 @@ nvfp4_status nv4_shelf_try_write(const nv4_cache *cache, const nv4_shelf *shelf,
     if (bytes->length > shelf->max_bytes)
         return nv4_fail(NVFP4_ERROR_IO, "%s would have %zu bytes, and the limit is %zu", name, bytes->length,
                         shelf->max_bytes);
-    int folder = -1;
+    int folder NV4_CLEANUP(nv4_close) = -1;
     if (open_shelf(cache, shelf, true, &folder) != NV4_FILE_GOOD)
         return NVFP4_ERROR_IO;
-    nvfp4_status status = NVFP4_OK;
     if (!write_and_rename(folder, name, bytes, durable))
-        status = nv4_fail(NVFP4_ERROR_IO, "cannot write to %s/%s: %s", cache->folder, shelf->folder, strerror(errno));
-    close(folder);
-    return status;
+        return nv4_fail(NVFP4_ERROR_IO, "cannot write to %s/%s: %s", cache->folder, shelf->folder, strerror(errno));
+    return NVFP4_OK;
 }
 
 bool nv4_shelf_write(nv4_cache *cache, const nv4_shelf *shelf, const char *name, const nv4_text *bytes, bool durable)

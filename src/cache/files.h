@@ -9,6 +9,7 @@
 
 #include <pthread.h>
 #include <stdatomic.h>
+#include <unistd.h>
 
 #define NV4_TEMPORARY_PREFIX ".tmp-"
 
@@ -45,7 +46,14 @@ typedef enum nv4_file_state {
 
 void nv4_shelf_name(const nv4_shelf *shelf, nv4_hash key, char name[NV4_FILE_NAME_CAPACITY]);
 
-/* On NV4_FILE_GOOD, `folder` is a descriptor to close. */
+/* For NV4_CLEANUP, of a descriptor that is -1 until it is open. */
+static inline void nv4_close(const int *descriptor)
+{
+    if (*descriptor >= 0)
+        close(*descriptor);
+}
+
+/* Start `folder` from -1, and close it whatever the result. */
 nv4_file_state nv4_shelf_open(const nv4_cache *cache, const nv4_shelf *shelf, int *folder);
 
 /* The bytes end in a NUL. Free them whatever the result. `used` marks the file as recently used. */

@@ -63,14 +63,15 @@ static void add_file(const nv4_cache *cache, const nv4_shelf *shelf, int folder,
 
 static nvfp4_status add_shelf(const nv4_cache *cache, const nv4_shelf *shelf, nv4_inventory *inventory)
 {
-    int folder = -1;
+    int folder NV4_CLEANUP(nv4_close) = -1;
     nv4_file_state state = nv4_shelf_open(cache, shelf, &folder);
     if (state != NV4_FILE_GOOD)
         return state == NV4_FILE_MISSING ? NVFP4_OK : NVFP4_ERROR_IO;
     DIR *listing = nv4_needed(fdopendir(folder));
+    folder = -1; /* the listing owns it now */
     errno = 0;
     for (const struct dirent *file; (file = readdir(listing)); errno = 0)
-        add_file(cache, shelf, folder, file->d_name, inventory);
+        add_file(cache, shelf, dirfd(listing), file->d_name, inventory);
     int error = errno;
     closedir(listing);
     if (error)

@@ -59,34 +59,30 @@ static bool is_over_limit(const pruning *p, const nv4_entry *entry)
 
 static bool leads_nowhere(const nv4_cache *cache, const nv4_entry *entry)
 {
-    int folder = -1;
+    int folder NV4_CLEANUP(nv4_close) = -1;
     if (!nv4_entry_is_good(entry, NV4_ENTRY_SHORTCUT))
         return false;
     if (nv4_shelf_open(cache, &nv4_cubin_shelf, &folder) != NV4_FILE_GOOD)
         return true;
     char name[NV4_FILE_NAME_CAPACITY];
     nv4_shelf_name(&nv4_cubin_shelf, entry->shortcut.key, name);
-    bool is_gone = faccessat(folder, name, F_OK, 0) != 0;
-    close(folder);
-    return is_gone;
+    return faccessat(folder, name, F_OK, 0) != 0;
 }
 
 static nvfp4_status remove_entry(const nv4_cache *cache, const nv4_entry *entry, pruning *p)
 {
-    int folder = -1;
+    int folder NV4_CLEANUP(nv4_close) = -1;
     nv4_file_state state = nv4_shelf_open(cache, entry->shelf, &folder);
     if (state != NV4_FILE_GOOD)
         return state == NV4_FILE_MISSING ? NVFP4_OK : NVFP4_ERROR_IO;
-    nvfp4_status status = NVFP4_OK;
     if (unlinkat(folder, entry->name, 0) != 0 && errno != ENOENT)
-        status = nv4_fail(NVFP4_ERROR_IO, "cannot remove %s/%s/%s: %s", cache->folder, entry->shelf->folder,
-                          entry->name, strerror(errno));
-    close(folder);
+        return nv4_fail(NVFP4_ERROR_IO, "cannot remove %s/%s/%s: %s", cache->folder, entry->shelf->folder, entry->name,
+                        strerror(errno));
     p->removed++;
     p->freed_bytes += entry->bytes;
     if (nv4_entry_is_good(entry, NV4_ENTRY_KERNEL))
         p->kernel_bytes -= entry->bytes;
-    return status;
+    return NVFP4_OK;
 }
 
 static int oldest_first(const void *left, const void *right)

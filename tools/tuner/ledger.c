@@ -1,11 +1,11 @@
 #include "tuner/ledger.h"
 
+#include "cache/files.h"
 #include "cli/output.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <string.h>
-#include <unistd.h>
 
 static const char *const OUTCOME_NAMES[] = {
     [NV4_OUTCOME_SCREENED] = "screened", [NV4_OUTCOME_FINAL] = "final",     [NV4_OUTCOME_WRONG] = "wrong",
@@ -25,13 +25,10 @@ nv4_ledger *nv4_ledger_create(const nv4_settings *settings)
 static nvfp4_status append_to_trials(const nv4_ledger *ledger, const char *bytes, size_t length)
 {
     const char *path = ledger->settings->trials;
-    int file = open(path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666);
-    bool written = file >= 0 && write(file, bytes, length) == (ssize_t)length;
-    nvfp4_status status =
-        written ? NVFP4_OK : nv4_fail(NVFP4_ERROR_IO, "cannot write --trials %s: %s", path, strerror(errno));
-    if (file >= 0)
-        close(file);
-    return status;
+    int file NV4_CLEANUP(nv4_close) = open(path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666);
+    if (file < 0 || write(file, bytes, length) != (ssize_t)length)
+        return nv4_fail(NVFP4_ERROR_IO, "cannot write --trials %s: %s", path, strerror(errno));
+    return NVFP4_OK;
 }
 
 nvfp4_status nv4_ledger_check_trials(const nv4_ledger *ledger)
