@@ -1,7 +1,6 @@
 #include "kernels/product/tiling.h"
 
 #include "kernels/product/params.h"
-#include "problem/buckets.h"
 
 enum { MAX_CONSUMER_WARPS = 16, WARPGROUP_WARPS = 4, BLOCK_ROWS = 16, TOKEN_BLOCK = 8, SHORT_K = 1024 };
 

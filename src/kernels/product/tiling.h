@@ -3,7 +3,6 @@
 #define NV4_KERNELS_PRODUCT_TILING_H
 
 #include "kernels/experts.h"
-#include "kernels/product/fp8.h"
 #include "problem/buckets.h"
 
 enum {
@@ -58,6 +57,14 @@ static inline bool nv4_is_ragged(const nv4_product *product)
     return product->schedule == NV4_LIST || product->schedule == NV4_SORTED;
 }
 
+/* What templates/fp8/sums.ptx adds to the product's registers and shared memory, which the offsets are in. */
+typedef struct nv4_fp8_layout {
+    int table_at, token_scales_at, token_scale_bytes, carried_at;
+    int carry_steps; /* 0 if K is short enough to need no carry */
+    int carried_words;
+    int registers; /* that a consumer needs beside an exact kernel's */
+} nv4_fp8_layout;
+
 struct nv4_geometry {
     int row_warps, consumer_warps, threads;
     int tile_rows, team_rows; /* outputs */
@@ -90,6 +97,9 @@ int64_t nv4_likely_tokens(const nvfp4_problem *problem);
 bool nv4_does_as_well(const nvfp4_problem *problem, int smaller, int larger);
 
 nv4_geometry nv4_geometry_of(const nv4_product *product, const nv4_tiling *knobs, const nv4_target *target);
+/* Appends to the geometry's shared memory. `sums` is how many a thread holds. */
+void nv4_lay_out_fp8(nv4_geometry *geometry, const nv4_target *target, int64_t k, int sums);
+void nv4_set_fp8_values(const nv4_fp8_layout *layout, nv4_values *values);
 /* Blocks that start beside an earlier launch go wherever it has left room, and an SM with more than its share ends
  * last. This much more shared memory for each keeps those out. */
 int nv4_even_padding(const nv4_geometry *geometry, const nv4_target *target, int64_t blocks);
