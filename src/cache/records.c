@@ -90,12 +90,11 @@ static bool index_shipped(nv4_cache *cache)
 {
     for (const nv4_file *file = cache->shipped_files ? cache->shipped_files : nv4_shipped_record_files; file->path;
          file++) {
-        nv4_text copy = {0};
+        nv4_text copy NV4_CLEANUP(nv4_text_free) = {0};
         nv4_text_append(&copy, file->text, strlen(file->text));
         nvfp4_status status = nv4_text_status(&copy);
         if (status == NVFP4_OK)
             status = nv4_records_parse(copy.data, index_record, &cache->shipped_records);
-        nv4_text_free(&copy);
         if (status != NVFP4_OK)
             nv4_log_message(&cache->log, NVFP4_LOG_WARNING, "shipped records %s: %s", file->path, nvfp4_last_error());
         if (status == NVFP4_ERROR_OUT_OF_MEMORY) {

@@ -101,12 +101,11 @@ static void fetch_log(void *job, nv4_getter get, nv4_text *log)
     size_t size = 0;
     if (!get.size || get.size(job, &size) != 0 || size == 0)
         return;
-    char *bytes = calloc(1, size + 1);
+    char *bytes NV4_FREED = calloc(1, size + 1);
     if (!bytes)
         log->failed = true;
     else if (get.bytes(job, bytes) == 0)
         nv4_text_append(log, bytes, strlen(bytes));
-    free(bytes);
 }
 
 nvfp4_status nv4_finish_job(const nv4_compiler_library *library, void *job, int result, nv4_cubin *cubin, nv4_text *log)

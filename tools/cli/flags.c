@@ -15,7 +15,7 @@ typedef struct parsing {
     nv4_strings *operands;
 } parsing;
 
-void nv4_strings_add(nv4_strings *strings, const char *item)
+static void add_string(nv4_strings *strings, const char *item)
 {
     size_t bytes = (size_t)(strings->count + 1) * sizeof(const char *);
     strings->items = (const char **)nv4_needed(realloc((void *)strings->items, bytes));
@@ -43,7 +43,7 @@ static nvfp4_status set_value(const nv4_flag *flag, const char *value)
         if (end == value || *end || !isfinite(*flag->measure) || *flag->measure <= 0)
             return nv4_refuse("%s is \"%s\"; it takes a positive number", flag->name, value);
     } else if (flag->list) {
-        nv4_strings_add(flag->list, value);
+        add_string(flag->list, value);
     } else if (*flag->text && strcmp(*flag->text, value) != 0) {
         return nv4_refuse("%s is given as both \"%s\" and \"%s\"; it takes one value", flag->name, *flag->text, value);
     } else {
@@ -69,7 +69,7 @@ static error_t take_word(int key, char *value, struct argp_state *state)
 {
     const parsing *p = state->input;
     if (key == ARGP_KEY_ARG)
-        nv4_strings_add(p->operands, value);
+        add_string(p->operands, value);
     else if (key < FIRST_KEY || key >= FIRST_KEY + MAX_FLAGS)
         return ARGP_ERR_UNKNOWN;
     else if (take_flag(p->flags[key - FIRST_KEY], value, state->argv + state->next) != NVFP4_OK)

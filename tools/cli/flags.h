@@ -12,7 +12,6 @@ typedef struct nv4_strings {
     int count;
 } nv4_strings;
 
-void nv4_strings_add(nv4_strings *strings, const char *item);
 void nv4_strings_free(nv4_strings *strings);
 
 /* One destination is set. An entry with only `help` is a heading, and an empty one ends the table. */

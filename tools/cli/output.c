@@ -100,10 +100,9 @@ json_object *nv4_json_object(void)
 /* A message may quote bytes that are not UTF-8, which JSON must be. */
 void nv4_json_text(json_object *json, const char *key, const char *text)
 {
-    nv4_text valid = {0};
+    nv4_text valid NV4_CLEANUP(nv4_text_free) = {0};
     bool has_text = text && *text && nv4_text_convert(&valid, "UTF-8", text, strlen(text)) == NVFP4_OK;
     json_object_object_add(json, key, has_text ? nv4_needed(json_object_new_string(valid.data)) : NULL);
-    nv4_text_free(&valid);
 }
 
 void nv4_json_count(json_object *json, const char *key, int64_t count)
@@ -145,13 +144,12 @@ void nv4_json_end_array(FILE *out, int count)
 
 void nv4_table_cell(nv4_table *table, const char *format, ...)
 {
-    char *cell = NULL;
+    char *cell NV4_FREED = NULL;
     va_list arguments;
     va_start(arguments, format);
     int length = vasprintf(&cell, format, arguments);
     va_end(arguments);
     nv4_text_append(&table->cells, nv4_needed(length < 0 ? NULL : cell), (size_t)length + 1);
-    free(cell);
 }
 
 void nv4_table_measure(nv4_table *table, double measure, const char *unit)

@@ -51,7 +51,7 @@ nvfp4_status pick_variants(draw_state state, const nv4_target *target, picks *ch
 
 void print_trial(const nv4_target *target, const picks *chosen, int pick, double us)
 {
-    char *problem = nv4_problem_text(&chosen->problem), variant[NV4_VARIANT_TEXT_CAPACITY];
+    char *problem NV4_FREED = nv4_problem_text(&chosen->problem), variant[NV4_VARIANT_TEXT_CAPACITY];
     nv4_variant_format(&chosen->candidates[pick].variant, variant);
     json_object *json = nv4_json_object(), *clusters = json_object_new_array();
     for (int per_sm = 1; per_sm <= NV4_MAX_BLOCKS_PER_SM; per_sm++)
@@ -63,5 +63,4 @@ void print_trial(const nv4_target *target, const picks *chosen, int pick, double
     json_object_object_add(json, "resident_clusters", clusters);
     puts(nv4_json_line(json));
     json_object_put(json);
-    free(problem);
 }

@@ -208,7 +208,7 @@ static bool recover(void *user, const char *why)
 static int print_tally(const tally *t)
 {
     nv4_table table = {.alignments = "lll"};
-    nv4_text failures = {0};
+    nv4_text failures NV4_CLEANUP(nv4_text_free) = {0};
     nv4_table_headings(&table, "family");
     for (int p = 0; p < PATTERNS; p++)
         nv4_table_cell(&table, "%s", PATTERN_NAMES[p]);
@@ -226,11 +226,9 @@ static int print_tally(const tally *t)
     }
     puts("\nEdge values:\n");
     nv4_table_print(&table);
-    int exit_status = failures.length ? NV4_EXIT_FAILED : NV4_EXIT_OK;
     if (failures.length)
         printf("%s\nPlease send this report to the project.\n", failures.data);
-    nv4_text_free(&failures);
-    return exit_status;
+    return failures.length ? NV4_EXIT_FAILED : NV4_EXIT_OK;
 }
 
 int nv4_check_edges(const nv4_settings *settings)

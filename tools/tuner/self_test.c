@@ -147,7 +147,7 @@ static int print_report(const report *r)
 {
     nv4_table table = {.alignments = "llrrl"};
     nv4_table_headings(&table, "family|features|right|wrong|result");
-    nv4_text failures = {0};
+    nv4_text failures NV4_CLEANUP(nv4_text_free) = {0};
     int passed = 0, failed = 0;
     for (int family = 0; family < MAX_FAMILIES && nv4_family_at(family); family++) {
         for (int level = 0; level < r->level_count; level++) {
@@ -170,7 +170,6 @@ static int print_report(const report *r)
     nv4_table_print(&table);
     printf("%s\n%d of %d checks passed.%s\n", failures.data ? failures.data : "", passed, passed + failed,
            failed ? " Please send this report to the project." : "");
-    nv4_text_free(&failures);
     if (passed + failed == 0)
         nv4_say("nothing was checked; --family must name a family that this GPU can run");
     return failed || !passed ? NV4_EXIT_FAILED : NV4_EXIT_OK;
