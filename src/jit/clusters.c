@@ -25,7 +25,7 @@ static nvfp4_status load_empty_kernel(nv4_jit *jit, CUfunction *function)
                   jit->target.block_shared);
 }
 
-static nvfp4_status ask_card(nv4_jit *jit, nv4_target *counted)
+static nvfp4_status ask_card(nv4_jit *jit)
 {
     nv4_device_scope scope NV4_CLEANUP(nv4_device_leave) = {0};
     NV4_TRY(nv4_device_enter(&jit->device, &scope));
@@ -39,19 +39,10 @@ static nvfp4_status ask_card(nv4_jit *jit, nv4_target *counted)
             const CUlaunchConfig config = {size, 1, 1, THREADS, 1, 1, shared_bytes, .attrs = &cluster, .numAttrs = 1};
             int count = 0;
             NV4_TRY(NV4_CU(jit->device.driver, cuOccupancyMaxActiveClusters, &count, function, &config));
-            counted->resident_clusters[blocks - 1][size] = (short)count;
+            jit->census.counts[blocks - 1][size] = (short)count;
         }
     }
     return NVFP4_OK;
-}
-
-static void take_census(nv4_jit *jit)
-{
-    nv4_target counted = jit->target;
-    nvfp4_status status = ask_card(jit, &counted);
-    if (status != NVFP4_OK)
-        nv4_log_message(&jit->log, NVFP4_LOG_INFO, "guessing how many clusters run at once: %s", nvfp4_last_error());
-    jit->census.target = status == NVFP4_OK ? counted : jit->target;
 }
 
 void nv4_jit_count_clusters(nv4_jit *jit, nv4_target *target)
@@ -59,9 +50,11 @@ void nv4_jit_count_clusters(nv4_jit *jit, nv4_target *target)
     if (!jit->device.driver || !nv4_has_clusters(target) || target->sm_count < NV4_LARGEST_SM_GROUP)
         return;
     pthread_mutex_lock(&jit->census.lock);
-    if (!jit->census.is_taken)
-        take_census(jit);
+    if (!jit->census.is_taken && ask_card(jit) != NVFP4_OK) {
+        nv4_log_message(&jit->log, NVFP4_LOG_INFO, "guessing how many clusters run at once: %s", nvfp4_last_error());
+        memset(jit->census.counts, 0, sizeof jit->census.counts);
+    }
     jit->census.is_taken = true;
     pthread_mutex_unlock(&jit->census.lock);
-    memcpy(target->resident_clusters, jit->census.target.resident_clusters, sizeof target->resident_clusters);
+    memcpy(target->resident_clusters, jit->census.counts, sizeof target->resident_clusters);
 }

@@ -27,7 +27,7 @@ struct nv4_jit {
         pthread_mutex_t lock;
         bool is_taken;
         CUmodule module;
-        nv4_target target;
+        short counts[NV4_MAX_BLOCKS_PER_SM][NV4_MAX_CLUSTER + 1]; /* as a target's resident_clusters */
     } census;
 };
 

@@ -175,9 +175,13 @@ static const struct builtin {
     int count;
     int first_number; /* the arguments before it may be words */
 } builtins[] = {
-    {"min", builtin_min, 2, 0},           {"max", builtin_max, 2, 0},           {"log2", builtin_log2, 1, 0},
-    {"ceil_div", builtin_ceil_div, 2, 0}, {"round_up", builtin_round_up, 2, 0}, {"hex", builtin_hex, 1, 0},
-    {"list", builtin_list, 3, 1},
+    {"min", builtin_min, 2, 0},
+    {"max", builtin_max, 2, 0},
+    {"log2", builtin_log2, 1, 0},
+    {"ceil_div", builtin_ceil_div, 2, 0},
+    {"round_up", builtin_round_up, 2, 0},
+    {"hex", builtin_hex, 1, 0},
+    {"list", builtin_list, 3, .first_number = 1},
 };
 
 bool nv4_engine_call_builtin(nv4_engine *engine, nv4_span name, const nv4_term *arguments, int count, nv4_term *result)

@@ -1,6 +1,5 @@
 #include "bench/links.h"
 
-#include "api/internal.h"
 #include "bench/public_call.h"
 #include "tune/workload.h"
 

@@ -1,5 +1,6 @@
 #include "fit/decode_steps.h"
 
+#include "api/internal.h"
 #include "bench/links.h"
 #include "fit/picks.h"
 #include "jit/parallel.h"
@@ -27,10 +28,8 @@ static nvfp4_status plan_pick(void *user, int index)
         return NVFP4_OK;
     char pin[NV4_VARIANT_TEXT_CAPACITY];
     nv4_variant_format(&s->products[link].candidates[pick].variant, pin);
-    nvfp4_plan_options options;
-    nvfp4_plan_options_init(&options);
-    options.variant = pin;
-    return nvfp4_plan_create(s->context, &s->products[link].problem, &options, &s->plans[link][pick]);
+    return nvfp4_plan_create(s->context, &s->products[link].problem, NV4_PLAN_OPTIONS(.variant = pin),
+                             &s->plans[link][pick]);
 }
 
 /* Times the chain with each of one link's plans, and keeps the fastest. */

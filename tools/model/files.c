@@ -65,7 +65,7 @@ static nvfp4_status read_index(const char *folder, const char *index_name, nv4_t
         const char *name = json_object_get_string(entry.val);
         if (json_object_object_get_ex(seen, name, NULL))
             continue;
-        nv4_json_text(seen, name, NULL);
+        nv4_needed(json_object_object_add(seen, name, NULL) == 0 ? seen : NULL);
         if (!has_file(folder, name))
             return nv4_fail(NVFP4_ERROR_IO, "%s: it lists %.200s, which is missing; finish the download", index_path,
                             name);

@@ -129,10 +129,9 @@ static int maintain_cache(const nv4_settings *s)
     const nv4_log log = {s->shared.context.log, s->shared.context.log_user};
     nv4_cache *cache;
     nvfp4_status status = nv4_cache_open(s->shared.cache_dir, s->shared.trust_shared_cache, &log, &cache);
-    if (status == NVFP4_OK) {
+    if (status == NVFP4_OK)
         status = maintain(s, cache);
-        nv4_cache_close(cache);
-    }
+    nv4_cache_close(cache);
     return nv4_exit_status(status);
 }
 
