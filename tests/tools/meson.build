@@ -22,3 +22,5 @@ foreach name : ['input', 'tools']
     executable(name + '_test', name + '_test.c', 'command.c', dependencies: [criterion, support_dep, json_dep]),
     depends: [sim_libraries, simulated_tools], suite: 'tools', timeout: 240)
 endforeach
+
+test('worker', executable('worker_test', 'worker_test.c', dependencies: [criterion, cli_dep]), suite: 'tools')

@@ -43,7 +43,6 @@ void nv4_watchdog_arm(nv4_watchdog *watchdog, double expected_seconds)
 {
     watchdog->step++;
     watchdog->expected_seconds = expected_seconds;
-    watchdog->armed = expected_seconds >= 0;
 }
 
 void nv4_worker_restart(void)
@@ -76,10 +75,12 @@ static int await_child(const nv4_worker *worker, pid_t child, const sigset_t *si
         int number = sigtimedwait(signals, NULL, &(struct timespec){.tv_nsec = TICK_NANOSECONDS});
         if (number > 0 && number != SIGCHLD)
             note_interrupt(watchdog, child, &interrupt_time);
-        step_seconds =
-            step == watchdog->step ? step_seconds + fmin(nv4_seconds() - before, 2e-9 * TICK_NANOSECONDS) : 0;
-        step = watchdog->step;
-        if (watchdog->armed && step_seconds > worker->options->time_limit + PATIENCE * watchdog->expected_seconds) {
+        /* Each is read once, and the step last, so that a new step's limit never meets an old one's time. */
+        double expected_seconds = watchdog->expected_seconds;
+        unsigned latest = watchdog->step;
+        step_seconds = step == latest ? step_seconds + fmin(nv4_seconds() - before, 2e-9 * TICK_NANOSECONDS) : 0;
+        step = latest;
+        if (expected_seconds >= 0 && step_seconds > worker->options->time_limit + PATIENCE * expected_seconds) {
             *hung = true;
             kill(child, SIGKILL);
         }
@@ -90,7 +91,7 @@ static int await_child(const nv4_worker *worker, pid_t child, const sigset_t *si
 static pid_t start_child(const nv4_worker *worker)
 {
     pid_t parent = getpid();
-    worker->watchdog->armed = false;
+    nv4_watchdog_arm(worker->watchdog, -1);
     fflush(NULL);
     pid_t child = fork();
     if (child != 0)

@@ -25,7 +25,6 @@ void *nv4_shared_create(size_t bytes);
 /* Keep it in shared memory. */
 typedef struct nv4_watchdog {
     atomic_bool interrupted;
-    atomic_bool armed;
     atomic_uint step;
     _Atomic double expected_seconds;
 } nv4_watchdog;
