@@ -247,8 +247,8 @@ nvfp4_status nv4_shelf_try_write(const nv4_cache *cache, const nv4_shelf *shelf,
 {
     NV4_TRY(nv4_text_status(bytes));
     if (bytes->length > shelf->max_bytes)
-        return nv4_fail(NVFP4_ERROR_IO, "%s would have %zu bytes, and the limit is %zu", name, bytes->length,
-                        shelf->max_bytes);
+        return nv4_fail(NVFP4_ERROR_IO, "a file in %s would have %zu bytes, and the limit is %zu", shelf->folder,
+                        bytes->length, shelf->max_bytes);
     int folder NV4_CLEANUP(nv4_close) = -1;
     if (open_shelf(cache, shelf, true, &folder) != NV4_FILE_GOOD)
         return NVFP4_ERROR_IO;

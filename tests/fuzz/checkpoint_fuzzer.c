@@ -3,11 +3,14 @@
  * An input is a config on one line, then a safetensors file. If that starts with '{' it is a bare header, and gets its
  * length put in front: mutations would rarely keep a length right.
  */
+#include "cli/output.h"
 #include "model/derive.h"
 #include "problem/problem.h"
 
 #include <stdlib.h>
 #include <string.h>
+
+const char nv4_tool_name[] = "checkpoint_fuzzer";
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 
