@@ -100,7 +100,7 @@ int nv4_products_of(const nvfp4_problem *problem, const nv4_tiling *tiling, nv4_
 nv4_tiling nv4_tiling_for(const nv4_product *product, const nv4_tiling *knobs)
 {
     nv4_tiling tiling = *knobs;
-    if (product->is_short && tiling.k_warps > 1) {
+    if (product->is_short) {
         tiling.tile *= tiling.k_warps;
         tiling.k_warps = 1;
     }

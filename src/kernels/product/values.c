@@ -41,12 +41,17 @@ static int scale_unit(const nv4_matrix *matrix, nv4_strides strides, const nv4_g
     return copy_unit(matrix->scales.alignment, strides, all->k_bits / NV4_SCALE_BLOCK, contiguous);
 }
 
+static bool keeps_natural_order(const nv4_tiling *tiling, const nv4_phase *phase)
+{
+    return tiling->wgmma && !phase->product.staged;
+}
+
 static const char *pair_order(const nv4_tiling *tiling, const nv4_phase *phase)
 {
     if (tiling->multiplier->order)
         return tiling->multiplier->order;
     if (tiling->wgmma)
-        return phase->product.staged ? "spread" : "natural";
+        return keeps_natural_order(tiling, phase) ? "natural" : "spread";
     /* One of the operands must be re-paired; take the one that needs fewer prmt in a round. */
     int for_input = phase->geometry.tokens / 2;
     int for_weights = tiling->row_blocks * (phase->input.format->type == NVFP4_TYPE_BF16 ? 8 : 4);
@@ -56,7 +61,7 @@ static const char *pair_order(const nv4_tiling *tiling, const nv4_phase *phase)
 static int bf16_shortfall(const nv4_tiling *tiling, const nv4_phase *phase)
 {
     enum { OF_NATURAL_ORDER = 2 }; /* see templates/product/natural.ptx */
-    return tiling->wgmma && !phase->product.staged ? OF_NATURAL_ORDER : tiling->multiplier->bf16_shortfall;
+    return keeps_natural_order(tiling, phase) ? OF_NATURAL_ORDER : tiling->multiplier->bf16_shortfall;
 }
 
 static void set_tiling_values(const nv4_tiling *tiling, const nv4_geometry *geometry, nv4_values *values)
@@ -65,7 +70,7 @@ static void set_tiling_values(const nv4_tiling *tiling, const nv4_geometry *geom
     nv4_set_word(values, "instruction", tiling->multiplier->instruction);
     nv4_set_number(values, "row_warps", geometry->row_warps);
     nv4_set_number(values, "row_blocks", tiling->row_blocks);
-    nv4_set_number(values, "k_warps", geometry->consumer_warps / geometry->row_warps);
+    nv4_set_number(values, "k_warps", tiling->k_warps);
     nv4_set_number(values, "depth", tiling->depth);
     nv4_set_number(values, "stages", tiling->stages);
     nv4_set_number(values, "cluster", geometry->cluster);
@@ -226,7 +231,7 @@ static void make_ready(const nv4_recipe *recipe, const nv4_phase *phase, nv4_ker
 
 void nv4_add_product(nv4_recipe *recipe, const nv4_phase *phase)
 {
-    const nv4_tiling *tiling = &nv4_pipeline_of(recipe)->tiling;
+    const nv4_tiling own = nv4_tiling_for(&phase->product, &nv4_pipeline_of(recipe)->tiling), *tiling = &own;
     const nv4_multiplier *multiplier = tiling->multiplier;
     const nv4_geometry *geometry = &phase->geometry;
     nv4_kernel_spec *kernel = nv4_add_kernel(recipe, multiplier->kernel_name, multiplier->template_path);
