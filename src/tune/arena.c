@@ -8,15 +8,14 @@ enum { BUFFER_ALIGNMENT = 256 };
 
 static const int64_t MAX_ROUTING_BYTES = 32 * MIB;
 
-int64_t nv4_rotation_bytes(const nv4_device *device)
+/* Values that are marked to leave L2 first push nothing out of it. So if a pass reads a copy twice, the scales between
+ * must do that alone. */
+int nv4_copies_for(const nv4_device *device, double bytes)
 {
+    enum { FOR_SCALES_ALONE = 4 };
     int64_t l2_bytes = nv4_max(device->l2_bytes, 1);
-    return nv4_max(5 * l2_bytes, nv4_min(256 * MIB, 8 * l2_bytes));
-}
-
-int nv4_calls_for(int copies)
-{
-    return (int)nv4_round_up(NV4_MIN_CALLS, copies);
+    double turns = (double)nv4_max(5 * l2_bytes, nv4_min(256 * MIB, 8 * l2_bytes)) / bytes;
+    return (int)ceil(fmin(fmax(turns, fmin(FOR_SCALES_ALONE * turns, NV4_MIN_CALLS)), NV4_MAX_COPIES));
 }
 
 static void measure_parts(nv4_workload *workload)
@@ -47,11 +46,6 @@ static double total_bytes(const nvfp4_problem *problem, double experts_hit)
 static double copy_bytes(const nvfp4_problem *problem)
 {
     return total_bytes(problem, (double)nv4_max(problem->experts, 1));
-}
-
-static int times_to_rotate(const nv4_workload *workload, double bytes)
-{
-    return (int)fmin(ceil((double)nv4_rotation_bytes(workload->rig->device) / bytes), NV4_MAX_COPIES);
 }
 
 /* `used` is where it starts, and becomes where it ends. */
@@ -87,9 +81,9 @@ static int64_t place_all(nv4_workload *workload)
 static int64_t arrange(nv4_workload *workload, int copies, bool may_flush)
 {
     const nvfp4_problem *problem = &workload->problem;
-    int needed_calls = times_to_rotate(workload, total_bytes(problem, nv4_expected_experts(problem)));
+    int for_experts = nv4_copies_for(workload->rig->device, total_bytes(problem, nv4_expected_experts(problem)));
     workload->copies = copies;
-    workload->calls = (int)nv4_round_up(nv4_max(NV4_MIN_CALLS, problem->experts ? needed_calls : 1), copies);
+    workload->calls = (int)nv4_max(NV4_MIN_CALLS, problem->experts ? for_experts : copies);
     int64_t set_bytes = nv4_max(workload->regions[problem->routing.table.values.name].copy_bytes, 1);
     workload->routing_sets = (int)nv4_min(workload->calls, nv4_max(2, MAX_ROUTING_BYTES / set_bytes));
 
@@ -108,7 +102,7 @@ nvfp4_status nv4_arena_allocate(nv4_workload *workload)
     NV4_TRY(NV4_CU(rig->driver, cuMemGetInfo, &free_bytes, &device_bytes));
     int64_t available = (int64_t)(free_bytes + rig->arena.bytes);
     int64_t comfortable = nv4_max(available - available / 4, (int64_t)rig->arena.bytes);
-    int wanted = times_to_rotate(workload, copy_bytes(&workload->problem));
+    int wanted = nv4_copies_for(rig->device, copy_bytes(&workload->problem));
     int copies = wanted;
     for (; copies > 0; copies -= 1 + copies / 8) {
         int64_t bytes = arrange(workload, copies, true);

@@ -43,11 +43,8 @@ nv4_call nv4_workload_call(nv4_workload *workload, int call);
 /* A power of two that brings a sum of k weights times about 1 to where activations bend. */
 float nv4_unit_scale(int64_t k);
 
-/* How many bytes must go by before a copy is read again, for none of it to be left in L2. */
-int64_t nv4_rotation_bytes(const nv4_device *device);
-
-/* How many calls make a pass that takes each copy equally often. */
-int nv4_calls_for(int copies);
+/* How many copies of `bytes` must take turns, for none of one to be left in L2 when it is read again. */
+int nv4_copies_for(const nv4_device *device, double bytes);
 
 enum { NV4_MIN_CALLS = 16, NV4_MAX_COPIES = 256 };
 

@@ -93,12 +93,10 @@ nvfp4_status nv4_time(nv4_workload *workload, nv4_contender *contenders, int cou
     return status;
 }
 
-int nv4_screening_calls(int calls, int copies, double call_us)
+int nv4_screening_calls(int calls, double call_us)
 {
     const double long_enough_us = 2000;
-    if (calls * call_us <= long_enough_us)
-        return calls;
-    return (int)nv4_min(calls, nv4_round_up(nv4_max(2, (int64_t)(long_enough_us / call_us)), copies));
+    return calls * call_us <= long_enough_us ? calls : (int)nv4_max(2, (int64_t)(long_enough_us / call_us));
 }
 
 static size_t place_bytes(size_t bytes)
@@ -117,17 +115,17 @@ nvfp4_status nv4_reader_choose(nv4_workload *workload, double bytes, nv4_reader 
 {
     nv4_buffer source = {workload->rig->arena.address, (size_t)workload->rotating_bytes};
     int64_t length = nv4_min(nv4_max((int64_t)bytes, 1), (int64_t)source.bytes);
-    int64_t wanted = nv4_min(nv4_ceil_div(nv4_rotation_bytes(workload->rig->device), length), NV4_MAX_COPIES);
+    int64_t wanted = nv4_copies_for(workload->rig->device, (double)length);
     int copies = (int)nv4_max(1, nv4_min(wanted, (int64_t)(source.bytes / place_bytes((size_t)length))));
+    int calls = (int)nv4_max(NV4_MIN_CALLS, copies);
     double call_us = bytes / nv4_jit_target(workload->rig->jit)->bytes_per_us;
 
     nv4_reader readers[NV4_RIG_READERS];
     nv4_contender trials[NV4_RIG_READERS];
     for (int i = 0; i < NV4_RIG_READERS; i++) {
         readers[i] = (nv4_reader){workload, source, (size_t)length, copies, i};
-        trials[i] = (nv4_contender){.run = nv4_reader_run,
-                                    .user = &readers[i],
-                                    .calls = nv4_screening_calls(nv4_calls_for(copies), copies, call_us)};
+        trials[i] =
+            (nv4_contender){.run = nv4_reader_run, .user = &readers[i], .calls = nv4_screening_calls(calls, call_us)};
     }
     NV4_TRY(nv4_time(workload, trials, NV4_RIG_READERS, 5));
     int best = 0;
@@ -135,6 +133,6 @@ nvfp4_status nv4_reader_choose(nv4_workload *workload, double bytes, nv4_reader 
         if (trials[i].median_us < trials[best].median_us)
             best = i;
     *reader = readers[best];
-    *contender = (nv4_contender){.run = nv4_reader_run, .user = reader, .calls = nv4_calls_for(copies)};
+    *contender = (nv4_contender){.run = nv4_reader_run, .user = reader, .calls = calls};
     return NVFP4_OK;
 }

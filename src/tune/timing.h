@@ -19,7 +19,7 @@ typedef struct nv4_contender {
 nvfp4_status nv4_time(nv4_workload *workload, nv4_contender *contenders, int count, int replays);
 
 /* The calls of a pass that is only to rank contenders: a whole pass, unless calls of `call_us` make that long. */
-int nv4_screening_calls(int calls, int copies, double call_us);
+int nv4_screening_calls(int calls, double call_us);
 
 double nv4_median(double *values, int count); /* sorts them */
 

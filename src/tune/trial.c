@@ -98,8 +98,7 @@ bool nv4_entrant_check(nv4_entrant *entrant)
 bool nv4_entrant_screen(nv4_entrant *entrant, double expected_us)
 {
     const nv4_workload *workload = entrant->workload;
-    nv4_contender contender =
-        contender_for(entrant, nv4_screening_calls(workload->calls, workload->copies, expected_us));
+    nv4_contender contender = contender_for(entrant, nv4_screening_calls(workload->calls, expected_us));
     int calls = (SCREENING_REPLAYS + 1) * contender.calls;
     watch(entrant->search, &entrant->trial.candidate, calls * entrant->call_seconds);
     double start = nv4_seconds();

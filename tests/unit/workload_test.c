@@ -225,9 +225,8 @@ Test(workload, copies_rotate_and_no_value_is_zero)
     open_workload("gemv:m=4096,k=64");
     if (workload->copies == NV4_MAX_COPIES) /* too few for a real card's L2 */
         open_workload("gemv:m=4096,k=1024");
-    cr_assert_geq(workload->calls, 16);
-    cr_assert_eq(workload->calls % workload->copies, 0);
-    cr_assert_geq(workload->copies * workload->work.bytes[0], (double)nv4_rotation_bytes(rig->device));
+    cr_assert_geq(workload->calls, nv4_max(16, workload->copies));
+    cr_assert_geq(workload->copies * workload->work.bytes[0], 5.0 * rig->device->l2_bytes);
     cr_assert_geq(workload->regions[NV4_REGION_FLUSH].bytes, 2 * (int64_t)rig->device->l2_bytes);
     const uint8_t *first = region_on_host(NVFP4_OPERAND_WEIGHTS, 0, 0);
     cr_assert_arr_neq(first, region_on_host(NVFP4_OPERAND_WEIGHTS, 0, 1), 64);
@@ -237,7 +236,17 @@ Test(workload, copies_rotate_and_no_value_is_zero)
         codes[first[i / 2] >> i % 2 * 4 & 15]++;
     for (int code = 0; code < 16; code++)
         cr_assert_eq(codes[code] == 0, code % 8 == 0, "code %d occurs %d times", code, codes[code]);
-    cr_assert_eq(nv4_rotation_bytes(&(nv4_device){.l2_bytes = 50 << 20}), 256 << 20);
+}
+
+Test(workload, a_pass_reads_a_copy_twice_only_after_scales_that_would_fill_l2_twice)
+{
+    const nv4_device h100 = {.l2_bytes = 50 << 20};
+    for (int mib = 1; mib < 4096; mib += 1 + mib / 4) {
+        int copies = nv4_copies_for(&h100, mib * 0x1p20);
+        cr_assert_geq(copies * mib, 256, "%d MiB", mib);
+        cr_assert(copies >= NV4_MIN_CALLS || copies * mib / 9 >= 2 * 50, "%d copies of %d MiB", copies, mib);
+        cr_assert_leq((copies - 1) * mib, 1024, "%d MiB", mib);
+    }
 }
 
 Test(workload, the_flush_loads_with_no_hint_that_lets_other_lines_stay)

@@ -12,6 +12,7 @@ from cases import Case
 
 TYPES = {"fp16": torch.float16, "bf16": torch.bfloat16}
 ROTATION_BYTES = 256 << 20
+FOR_SCALES_ALONE = 4
 FEWEST_CALLS = 16
 
 # In units of the output type's epsilon. Loose enough for a peer that keeps partial sums in 16 bits.
@@ -139,8 +140,8 @@ class Operands:
         return torch.empty_like(self.expected, dtype=dtype or self.dtype)
 
     def calls(self, copies: int) -> int:
-        """A pass goes through the copies a whole number of times. MoE changes its routing instead."""
-        return len(self.routings) or copies * math.ceil(FEWEST_CALLS / copies)
+        """A pass takes every copy, or with MoE every routing."""
+        return len(self.routings) or max(FEWEST_CALLS, copies)
 
     def check(self, entry: Entry) -> float:
         """The relative RMS error of a pass's last call. Raises if the result is wrong."""
@@ -154,6 +155,7 @@ class Operands:
 
 
 def rotation(tensors: dict[T, torch.Tensor]) -> list[dict[T, torch.Tensor]]:
-    """Enough copies of the weights that none is still in L2 when its turn comes again."""
-    copies = math.ceil(ROTATION_BYTES / sum(tensor.nbytes for tensor in tensors.values()))
+    """Enough copies of the weights that none is still in L2 when its turn comes again, as in nv4_copies_for."""
+    turns = ROTATION_BYTES / sum(tensor.nbytes for tensor in tensors.values())
+    copies = math.ceil(max(turns, min(FOR_SCALES_ALONE * turns, FEWEST_CALLS)))
     return [tensors] + [{name: tensor.clone() for name, tensor in tensors.items()} for _ in range(copies - 1)]
