@@ -2,7 +2,7 @@
 #include "kernels/product/params.h"
 
 typedef struct placed_group {
-    int index;
+    int index, width;
     uint32_t first_token, length; /* on the line */
     int64_t tile_cost;
 } placed_group;
@@ -19,7 +19,8 @@ static int order_groups(const nv4_recipe *recipe, const nv4_phase *phase, const 
             continue;
         nv4_group_shape shape = recipe->problem.groups[i];
         nv4_bands bands = nv4_cut_into_bands(&phase->geometry, tokens);
-        placed_group group = {i, first_token, (uint32_t)nv4_group_length(tiling, &phase->geometry, shape, bands),
+        placed_group group = {i, bands.width, first_token,
+                              (uint32_t)nv4_group_length(tiling, &phase->geometry, shape, bands),
                               (int64_t)nv4_step_cost(&phase->geometry, bands.width) * shape.k};
         first_token += (uint32_t)tokens;
         int at = count++;
@@ -44,7 +45,7 @@ static void describe_list(const nv4_recipe *recipe, const nv4_phase *phase, cons
         size_t staged_at = pipeline->staged_at + (size_t)(order[i].first_token * phase->input.values.strides.row);
         nv4_group_input source = nv4_group_input_of(recipe, &phase->source, call, order[i].index, order[i].first_token);
         groups[i] = (nv4_product_group){
-            .entry = {.start = start, .tokens = (uint32_t)args->m, .first_token = order[i].first_token},
+            .entry = {start, (uint32_t)args->m, order[i].first_token, .width = (uint16_t)order[i].width},
             .rows = (uint32_t)shape.rows,
             .k = (uint32_t)shape.k,
             .weights = args->weights,

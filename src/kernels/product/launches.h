@@ -7,12 +7,13 @@
 #include "kernels/norm.h"
 #include "kernels/product/division.h"
 
-/* An entry of the table of groups, and the start of a list's group. */
+/* An entry of the table of groups, and the start of a list's group. Templates take it as four words. */
 #define NV4_ENTRY_FIELDS(F)                         \
     F(uint32_t, start) /* on the schedule's line */ \
     F(uint32_t, tokens)                             \
     F(uint32_t, first_token)                        \
-    F(uint32_t, expert)
+    F(uint16_t, expert)                             \
+    F(uint16_t, width) /* of its bands */
 NV4_PARAMS(nv4_table_entry, NV4_ENTRY_FIELDS)
 
 /* The table starts with its count and the line's length. */

@@ -59,8 +59,9 @@ static void lay_out_workspace(nv4_recipe *recipe, nv4_pipeline *pipeline)
     pipeline->staged_scales_at = nv4_reserve(recipe, tiling->fp8 ? rows * (int64_t)sizeof(float) : 0);
     if (pipeline->routes) {
         int64_t word_per_row = problem->routing.grouping == NV4_BY_IDS ? rows * (int64_t)sizeof(uint32_t) : 0;
+        int64_t most_bands = problem->experts + rows / first->tokens;
         pipeline->table_at =
-            nv4_reserve(recipe, NV4_TABLE_ENTRIES_AT + (problem->experts + 1) * (int64_t)sizeof(nv4_table_entry));
+            nv4_reserve(recipe, NV4_TABLE_ENTRIES_AT + (most_bands + 1) * (int64_t)sizeof(nv4_table_entry));
         pipeline->row_tokens_at = nv4_reserve(recipe, word_per_row);
         pipeline->slot_rows_at = nv4_reserve(recipe, word_per_row);
         pipeline->row_weights_at = nv4_reserve(recipe, nv4_has_row_factors(problem->steps) ? word_per_row : 0);

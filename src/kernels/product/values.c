@@ -123,6 +123,15 @@ static bool reads_weights_once(const nv4_recipe *recipe, const nv4_product *prod
     return !shared_by_batches && tokens <= (int64_t)tiling->tokens * (tiling->split == NV4_SPLIT_STREAM_K ? 1 : 2);
 }
 
+/* A line that is marked to leave first is gone before the next stage or row asks for its other part. Experts' rows are
+ * short, so many of their lines are such. */
+static bool parts_many_lines(const nv4_phase *phase, const nv4_matrix *weights)
+{
+    enum { LINE_BYTES = 128 };
+    bool is_routed = phase->product.schedule == NV4_SORTED || phase->product.schedule == NV4_SLOTS;
+    return is_routed && (weights->values.strides.row % LINE_BYTES != 0 || phase->geometry.slices == 1);
+}
+
 static void set_weight_values(const nv4_recipe *recipe, const nv4_phase *phase, const extents *all, nv4_values *values)
 {
     nv4_matrix weights = recipe->problem.steps[phase->step].weights;
@@ -134,7 +143,9 @@ static void set_weight_values(const nv4_recipe *recipe, const nv4_phase *phase, 
     /* Only Hopper has run cp.async with a cache policy, which its assembler is known to get wrong in one form. */
     const nv4_multiplier *multiplier = nv4_pipeline_of(recipe)->tiling.multiplier;
     bool has_policy = recipe->target.arch == 90 || (multiplier->takes_fp4 && multiplier->encode);
-    nv4_set_number(values, "reads_weights_once", has_policy && reads_weights_once(recipe, &phase->product, &weights));
+    nv4_set_number(values, "weights_leave_first",
+                   has_policy && reads_weights_once(recipe, &phase->product, &weights) &&
+                       !parts_many_lines(phase, &weights));
 }
 
 static void set_input_values(const nv4_recipe *recipe, const nv4_phase *phase, const extents *all, nv4_values *values)
