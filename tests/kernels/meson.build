@@ -2,7 +2,7 @@ kernel_cases = static_library('kernel_cases', 'batch.c', 'draw.c', 'spread.c', d
 
 kernels_test = executable('kernels_test',
   'blackwell_test.c', 'early_test.c', 'fp4_test.c', 'fp8_test.c', 'graph_test.c', 'known_epilogues_test.c',
-  'known_test.c', 'large_test.c', 'quantize_test.c', 'routed_test.c', 'spread_test.c',
+  'known_test.c', 'large_test.c', 'quantize_test.c', 'routed_test.c', 'spread_test.c', 'stages_test.c',
   link_with: kernel_cases,
   dependencies: [criterion, support_dep])
 # Each test already uses every core, and processes that share a GPU take turns.

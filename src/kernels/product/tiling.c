@@ -59,6 +59,15 @@ bool nv4_does_as_well(const nvfp4_problem *problem, int smaller, int larger)
     return nv4_ceil_div(most, smaller) == nv4_ceil_div(most, larger);
 }
 
+static bool has_aligned_scales(const nvfp4_problem *problem, const nv4_matrix *weights)
+{
+    int64_t k_bits = weights->columns;
+    for (int i = 0; i < problem->group_count; i++)
+        k_bits |= problem->groups[i].k;
+    return !nv4_is_swizzled(weights, &weights->scales) && nv4_array_alignment(&weights->scales) == 16 &&
+           k_bits % (2 * (int64_t)NV4_SLICE) == 0;
+}
+
 int nv4_products_of(const nvfp4_problem *problem, const nv4_tiling *tiling, nv4_product products[NV4_MAX_PRODUCTS])
 {
     nv4_product first = {
@@ -93,6 +102,7 @@ int nv4_products_of(const nvfp4_problem *problem, const nv4_tiling *tiling, nv4_
         product->staged = product->gathers ? tiling->wgmma : tiling->staged && product->schedule != NV4_SLOTS;
         product->fp4_input = nv4_has_fp4_input(step) && !product->staged;
         product->is_short = count > 0 && product->k <= SHORT_K;
+        product->has_aligned_scales = has_aligned_scales(problem, &step->weights);
     }
     return count;
 }
@@ -167,8 +177,8 @@ static void lay_out_shared(const nv4_product *product, const nv4_tiling *tiling,
     geometry->weights_at = (int)nv4_round_up((int64_t)geometry->input_rows * slices * input_bytes, BANK_CYCLE_BYTES);
     geometry->weight_tile_bytes = geometry->tile_rows * slices * FP4_SLICE_BYTES;
     geometry->scales_at = geometry->weights_at + matrices * geometry->weight_tile_bytes;
-    geometry->scale_tile_bytes =
-        (int)nv4_round_up((int64_t)geometry->tile_rows * slices * SCALE_SLICE_BYTES, BANK_CYCLE_BYTES);
+    int scale_pitch = (slices + geometry->pairs_scales) * SCALE_SLICE_BYTES;
+    geometry->scale_tile_bytes = (int)nv4_round_up((int64_t)geometry->tile_rows * scale_pitch, BANK_CYCLE_BYTES);
     geometry->input_scales_at = geometry->scales_at + matrices * geometry->scale_tile_bytes;
     int end = geometry->input_scales_at + (product->fp4_input ? geometry->input_rows * slices * SCALE_SLICE_BYTES : 0);
     geometry->stage_bytes = (int)nv4_round_up(end, tiling->multiplier->encode ? TMA_SWIZZLE_PERIOD : BANK_CYCLE_BYTES);
@@ -287,9 +297,16 @@ nv4_geometry nv4_geometry_of(const nv4_product *product, const nv4_tiling *knobs
     geometry.consumer_warps = geometry.row_warps * tiling->k_warps;
     geometry.threads = (geometry.consumer_warps + NV4_PRODUCER_WARPS) * NV4_WARP;
     choose_widths(product, tiling, &geometry);
+    nv4_geometry paired = geometry;
     lay_out_shared(product, tiling, &geometry);
     count_registers(product, tiling, target, &geometry);
-    return geometry;
+    /* A short product's rows of scales share their lines, so L1 serves them well. */
+    if (tiling->multiplier->takes_fp4 || geometry.slices > 1 || !product->has_aligned_scales || product->is_short)
+        return geometry;
+    paired.pairs_scales = true;
+    lay_out_shared(product, tiling, &paired);
+    count_registers(product, tiling, target, &paired);
+    return paired.blocks_per_sm == geometry.blocks_per_sm && paired.may_spill == geometry.may_spill ? paired : geometry;
 }
 
 int nv4_step_cost(const nv4_geometry *geometry, int width)

@@ -47,9 +47,10 @@ typedef struct nv4_product {
     nv4_counts served;  /* dense: the counts that it is cut for. It runs smaller ones too */
     int64_t batches;
     bool gated, staged;
-    bool gathers;   /* its rows are slots, and its input's are tokens */
-    bool fp4_input; /* as the main kernel finds it */
-    bool is_short;  /* a down projection whose K is only a few stages */
+    bool gathers;            /* its rows are slots, and its input's are tokens */
+    bool fp4_input;          /* as the main kernel finds it */
+    bool is_short;           /* a down projection whose K is only a few stages */
+    bool has_aligned_scales; /* the weights' lie in rows of whole 16-byte units */
 } nv4_product;
 
 static inline bool nv4_is_ragged(const nv4_product *product)
@@ -72,6 +73,7 @@ struct nv4_geometry {
     int tokens, narrowest, width_step; /* the widths that have a main loop, from the widest down */
     int input_rows;                    /* tokens that a stage has room for */
     bool drains;                       /* wgmma's queue runs dry after each stage */
+    bool pairs_scales;                 /* a stage of one slice holds the weights' scales of two */
     int least_cost, fixed_cost;
     /* Byte offsets in a stage, which starts with the input. */
     int weights_at, weight_tile_bytes, scales_at, scale_tile_bytes, input_scales_at, stage_bytes;

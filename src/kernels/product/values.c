@@ -32,12 +32,12 @@ static int value_unit(const nv4_matrix *matrix, nv4_strides strides, int64_t col
     return copy_unit(matrix->values.alignment, strides, column_bits * matrix->format->bits / 8, WIDEST_ACCESS);
 }
 
-static int scale_unit(const nv4_matrix *matrix, nv4_strides strides, const nv4_geometry *geometry, const extents *all)
+static int scale_unit(const nv4_matrix *matrix, nv4_strides strides, int slices, const extents *all)
 {
     if (!matrix->format->block)
         return 0;
     bool swizzled = nv4_is_swizzled(matrix, &matrix->scales);
-    int contiguous = swizzled ? NV4_SWIZZLE_COLUMNS : geometry->slices * NV4_SLICE / NV4_SCALE_BLOCK;
+    int contiguous = swizzled ? NV4_SWIZZLE_COLUMNS : slices * NV4_SLICE / NV4_SCALE_BLOCK;
     return copy_unit(matrix->scales.alignment, strides, all->k_bits / NV4_SCALE_BLOCK, contiguous);
 }
 
@@ -139,7 +139,9 @@ static void set_weight_values(const nv4_recipe *recipe, const nv4_phase *phase, 
         weights.values.strides = weights.scales.strides = (nv4_strides){0, 0};
     nv4_describe_weights(values, &weights);
     nv4_set_number(values, "weight_unit", value_unit(&weights, weights.values.strides, all->k_bits));
-    nv4_set_number(values, "scale_unit", scale_unit(&weights, weights.scales.strides, &phase->geometry, all));
+    int scale_slices = phase->geometry.slices + phase->geometry.pairs_scales;
+    nv4_set_number(values, "pairs_scales", phase->geometry.pairs_scales);
+    nv4_set_number(values, "scale_unit", scale_unit(&weights, weights.scales.strides, scale_slices, all));
     /* Only Hopper has run cp.async with a cache policy, which its assembler is known to get wrong in one form. */
     const nv4_multiplier *multiplier = nv4_pipeline_of(recipe)->tiling.multiplier;
     bool has_policy = recipe->target.arch == 90 || (multiplier->takes_fp4 && multiplier->encode);
@@ -174,7 +176,7 @@ static void set_input_values(const nv4_recipe *recipe, const nv4_phase *phase, c
     nv4_set_number(values, "input_unit", value_unit(input, strides, all->k_bits));
     nv4_set_number(values, "input_swizzled", nv4_is_swizzled(input, &input->scales));
     nv4_set_number(values, "input_scale_row_stride", scale_strides.row);
-    nv4_set_number(values, "input_scale_unit", scale_unit(input, scale_strides, &phase->geometry, all));
+    nv4_set_number(values, "input_scale_unit", scale_unit(input, scale_strides, phase->geometry.slices, all));
 }
 
 static void set_output_values(const nv4_recipe *recipe, const nv4_phase *phase, const extents *all, nv4_values *values)
