@@ -266,7 +266,7 @@ static double staging_us(const subject *s, const work *all)
     double bytes = all->input_elements * NV4_HALF_BYTES / (s->product.gathers ? (double)s->problem->topk : 1);
     const double kept_in_l2 = 8e6; /* the rest of the copy goes to memory */
     bytes = passes * bytes + nv4_fit->stage_past_l2 * fmax(bytes - kept_in_l2, 0);
-    return nv4_fit->stage + bytes / s->target->bytes_per_us;
+    return nv4_fit->stage * if_early(s, nv4_fit->early_stage) + bytes / s->target->bytes_per_us;
 }
 
 /* Blocks that start early fill their rings while the launch before them ends. */
@@ -276,11 +276,18 @@ static double head_start(const subject *s, const spread *on_sm)
     return starts_early(s) && on_sm->waves == 1 ? 1 + nv4_fit->early_ring * filled : 1;
 }
 
+/* The share of the warps' turns at a stage that they sit out, past the end of K. */
+static double sat_out(const subject *s)
+{
+    double turns = (double)nv4_ceil_div(s->product.k, (int64_t)NV4_SLICE * s->tiling->depth);
+    return s->tiling->wgmma ? 0 : 1 - turns / (double)(nv4_steps(s->geometry, s->product.k) * s->tiling->k_warps);
+}
+
 static double product_us(const subject *s)
 {
     work all = work_of(s);
     spread on_sm = spread_of(s, &all);
-    double step_us = s->geometry->slices * compute_us(s, &on_sm);
+    double step_us = s->geometry->slices * compute_us(s, &on_sm) * (1 - nv4_fit->sat_out * sat_out(s));
     double wait_us = (nv4_fit->latency / on_sm.together + step_us * nv4_fit->held_stage) / s->tiling->stages;
     double paced_us = nv4_soft_max(step_us, copy_us(s, &on_sm), nv4_fit->sharpness);
     paced_us = nv4_soft_max(paced_us, wait_us, nv4_fit->wait_sharpness);

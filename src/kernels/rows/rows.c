@@ -142,6 +142,8 @@ double nv4_rows_estimate_us(const nv4_cut *cut, const nv4_target *target)
     read_us *= (cut->staged ? nv4_fit->staged_memory + nv4_fit->staged_short_reads / cut->threads_per_row
                             : nv4_fit->gemv_memory + nv4_fit->gemv_short_reads / cut->threads_per_row) +
                input_reads_of(cut) / held;
+    if (cut->staged && steps > 1) /* a last step that only some threads take */
+        read_us *= 1 + nv4_fit->staged_idle_lanes * (steps * cut->threads_per_row / chunks - 1);
     if (cut->swizzled)
         read_us *= 1 + nv4_fit->gemv_swizzled_tile / cut->tile + nv4_fit->gemv_swizzled_rows / held;
     if (!cut->fp4_input && !cut->starts_early && held > 4)
