@@ -1,8 +1,8 @@
 /* One token with a 16-bit input, straight from global memory: templates/one_token.ptx, and for an MoE
  * layer also templates/one_token_down.ptx. */
-#include "kernels/coefficients.h"
 #include "kernels/families.h"
 #include "kernels/rows/rows.h"
+#include "problem/buckets.h"
 
 enum { UP, DOWN, COMBINE };       /* a layer's steps. The down projection's kernel also combines */
 enum { STAGED_STEP_BYTES = 640 }; /* a warp's, as templates/gemv/dot_staged.ptx lays them out */
@@ -76,13 +76,21 @@ static const char *staged_check(const nvfp4_problem *problem, const nv4_target *
     return nv4_check_cut(&cut, target);
 }
 
+/* Of a layer, the mean over the counts that its bucket is judged at. */
 static double estimate_with(const nvfp4_problem *problem, const nv4_target *target, nv4_cut cut)
 {
-    double us = nv4_rows_estimate_us(&cut, target);
     if (!is_layer(problem))
-        return us;
-    cut = down_cut_of(problem);
-    return us + nv4_rows_estimate_us(&cut, target) - fmin(nv4_fit->down_overlap, us / 2);
+        return nv4_rows_estimate_us(&cut, target);
+    nv4_cut down = down_cut_of(problem);
+    int64_t counts[NV4_MAX_JUDGED_COUNTS];
+    int count = nv4_judged_counts(problem, 1, counts);
+    double us = 0;
+    for (int i = 0; i < count; i++) {
+        down.batches = nv4_max(counts[i], 1);
+        cut.batches = down.batches * problem->topk;
+        us += nv4_rows_estimate_us(&cut, target) + nv4_rows_estimate_us(&down, target);
+    }
+    return us / count;
 }
 
 static double estimate_us(const nvfp4_problem *problem, const nv4_target *target, const int *knob)
