@@ -6,8 +6,9 @@
 #include <stdio.h>
 #include <string.h>
 
-/* Both ways through an MoE layer, which a spread may miss: slot by slot, and sorted. */
+/* What a spread may miss: scales in pairs, and an MoE layer slot by slot and sorted. */
 static const char *const layers[] = {
+    "gemm:m=130,n=200,k=1280,input=bf16",
     "moe:tokens=2,hidden=144,inter=272,experts=128,topk=5",
     "moe:tokens=70,hidden=256,inter=128,experts=6,topk=3",
 };

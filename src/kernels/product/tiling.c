@@ -96,6 +96,7 @@ int nv4_products_of(const nvfp4_problem *problem, const nv4_tiling *tiling, nv4_
         product->rows = step->weights.rows;
         product->k = step->weights.columns;
         product->gated = nv4_has(&step->gate);
+        product->has_residual = nv4_has(&step->residual);
         product->gathers =
             problem->routing.grouping == NV4_BY_IDS && step->input.place == NV4_IN_CALL && !step->quantizes_input;
         /* Where rows are gathered, the knob is the down projection's. */
@@ -218,11 +219,10 @@ int nv4_even_padding(const nv4_geometry *geometry, const nv4_target *target, int
 }
 
 /* The producers' warpgroup hands over what it can spare. Returns what a consumer then has. */
-static int move_registers(nv4_geometry *geometry, int each)
+static int move_registers(nv4_geometry *geometry, int each, int needed)
 {
     int groups = geometry->consumer_warps / WARPGROUP_WARPS, all = each * (groups + 1);
-    int kept = groups * geometry->registers + PRODUCER_EASY_REGISTERS <= all ? PRODUCER_EASY_REGISTERS
-                                                                             : PRODUCER_LEAST_REGISTERS;
+    int kept = groups * needed + PRODUCER_EASY_REGISTERS <= all ? PRODUCER_EASY_REGISTERS : PRODUCER_LEAST_REGISTERS;
     int given = (int)nv4_min((all - kept) / groups, NV4_MAX_THREAD_REGISTERS) / REGISTER_STEP * REGISTER_STEP;
     geometry->producer_registers = (int)nv4_min(all - groups * given, PRODUCER_PEAK_REGISTERS);
     return geometry->consumer_registers = given;
@@ -268,8 +268,10 @@ static void count_registers(const nv4_product *product, const nv4_tiling *tiling
     bool is_tight = more_loops > 0 && undrained + sharing > available && !nv4_is_ragged(product) &&
                     geometry->consumer_warps < MAX_CONSUMER_WARPS;
     bool wants_more = (wanted > available || is_tight) && !target->lacks_nvrtc;
+    /* With a residual on top of stream-K, the consumers have more need of the last registers than the producers. */
+    int needed = product->has_residual && sharing ? undrained + sharing + REGISTER_STEP : geometry->registers;
     if (tiling->wgmma && available < NV4_MAX_THREAD_REGISTERS && (geometry->registers >= available || wants_more))
-        available = move_registers(geometry, available);
+        available = move_registers(geometry, available, needed);
     if (geometry->registers > available || geometry->shared_bytes > target->block_shared)
         return;
     int most = NV4_MAX_BLOCKS_PER_SM;
@@ -280,7 +282,8 @@ static void count_registers(const nv4_product *product, const nv4_tiling *tiling
     geometry->may_spill = tiling->k_warps * tiling->row_blocks >= 32 || wanted > available;
     geometry->drains = more_loops > 0 && (nv4_is_ragged(product) || undrained + product->gated * sharing > available);
     int64_t spare = available - nv4_max(wanted, geometry->drains ? 0 : undrained + sharing);
-    geometry->early_factors = sums <= FEW_SUMS || (tiling->wgmma && spare >= REGISTER_STEP * tiling->row_blocks);
+    bool has_room = sums <= FEW_SUMS || (tiling->wgmma && spare >= REGISTER_STEP * tiling->row_blocks);
+    geometry->early_factors = has_room && !nv4_is_by_experts(product);
 }
 
 nv4_geometry nv4_geometry_of(const nv4_product *product, const nv4_tiling *knobs, const nv4_target *target)
@@ -367,7 +370,7 @@ static const char *check_product(const nvfp4_problem *problem, const nv4_target 
         return "its sums do not fit in registers; use fewer tokens, row_blocks or warps";
     if (geometry.consumer_registers && target->lacks_nvrtc)
         return "it moves registers between warps, which only NVRTC can compile";
-    if (geometry.cluster > 1 && (product->schedule == NV4_SORTED || product->schedule == NV4_SLOTS))
+    if (geometry.cluster > 1 && nv4_is_by_experts(product))
         return "experts take split=0 or split=1";
     if (geometry.cluster > 1 && nv4_steps(&geometry, shortest_k(problem, product)) < geometry.cluster)
         return "K is too short to give each block of the split a stage";

@@ -46,7 +46,7 @@ typedef struct nv4_product {
     int64_t max_tokens; /* of one group */
     nv4_counts served;  /* dense: the counts that it is cut for. It runs smaller ones too */
     int64_t batches;
-    bool gated, staged;
+    bool gated, staged, has_residual;
     bool gathers;            /* its rows are slots, and its input's are tokens */
     bool fp4_input;          /* as the main kernel finds it */
     bool is_short;           /* a down projection whose K is only a few stages */
@@ -56,6 +56,11 @@ typedef struct nv4_product {
 static inline bool nv4_is_ragged(const nv4_product *product)
 {
     return product->schedule == NV4_LIST || product->schedule == NV4_SORTED;
+}
+
+static inline bool nv4_is_by_experts(const nv4_product *product)
+{
+    return product->schedule == NV4_SLOTS || product->schedule == NV4_SORTED;
 }
 
 /* What templates/fp8/sums.ptx adds to the product's registers and shared memory, which the offsets are in. */
@@ -81,7 +86,7 @@ struct nv4_geometry {
     int registers;          /* that a consumer needs */
     int consumer_registers; /* 0, or what setmaxnreg gives it */
     int producer_registers;
-    bool early_factors; /* the global scales and biases are fetched before the main loop */
+    bool early_factors; /* the global scales and biases are made ready before the main loop */
     bool may_spill;     /* it fits narrowly, or adds up very many warps' sums at once */
     nv4_fp8_layout fp8;
     int blocks_per_sm; /* 0: it does not fit */

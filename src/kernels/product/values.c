@@ -128,8 +128,8 @@ static bool reads_weights_once(const nv4_recipe *recipe, const nv4_product *prod
 static bool parts_many_lines(const nv4_phase *phase, const nv4_matrix *weights)
 {
     enum { LINE_BYTES = 128 };
-    bool is_routed = phase->product.schedule == NV4_SORTED || phase->product.schedule == NV4_SLOTS;
-    return is_routed && (weights->values.strides.row % LINE_BYTES != 0 || phase->geometry.slices == 1);
+    return nv4_is_by_experts(&phase->product) &&
+           (weights->values.strides.row % LINE_BYTES != 0 || phase->geometry.slices == 1);
 }
 
 static void set_weight_values(const nv4_recipe *recipe, const nv4_phase *phase, const extents *all, nv4_values *values)
