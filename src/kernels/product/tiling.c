@@ -235,7 +235,9 @@ static int registers_outside_loop(const nv4_product *product, const nv4_tiling *
     int for_groups = nv4_is_ragged(product) ? 2 * REGISTER_STEP : 0;
     if (!tiling->wgmma)
         return nv4_is_hopper(target) ? 0 : REGISTER_STEP + sharing + product->gated * for_groups;
-    return (sharing ? sharing + product->gated * REGISTER_STEP : REGISTER_STEP) + (tiling->row_blocks - 1) * for_groups;
+    int next_entry = product->schedule == NV4_SORTED && tiling->tokens >= 128 ? REGISTER_STEP : 0;
+    return (sharing ? sharing + product->gated * REGISTER_STEP : REGISTER_STEP + next_entry) +
+           (tiling->row_blocks - 1) * for_groups;
 }
 
 static void count_registers(const nv4_product *product, const nv4_tiling *tiling, const nv4_target *target,
