@@ -17,6 +17,7 @@ library_sources += files(
   'product/cost.c',
   'product/division.c',
   'product/fp8.c',
+  'product/geometry.c',
   'product/launch.c',
   'product/pipeline.c',
   'product/quantize_input.c',

@@ -7,7 +7,10 @@
 
 enum {
     NV4_SLICE = 128, /* elements along K */
+    NV4_BLOCK_ROWS = 16,
+    NV4_WARPGROUP_WARPS = 4,
     NV4_PRODUCER_WARPS = 4,
+    NV4_MAX_CONSUMER_WARPS = 16,
     NV4_SPLIT_STREAM_K = 0,
     /* A tile's finisher reads its peers' sums one after another, so they must be few. */
     NV4_MAX_BLOCKS_PER_TILE = 8,
