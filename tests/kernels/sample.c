@@ -13,6 +13,27 @@ static const char *const layers[] = {
     "moe:tokens=70,hidden=256,inter=128,experts=6,topk=3",
 };
 
+/* A short K uses each stage once, which shows racecheck nothing of how a stage is handed back. */
+static void add_laps_of_the_ring(nv4_batch *batch)
+{
+    static const char *const laps[][2] = {
+        {"gemm:m=9,n=72,k=4096,input=bf16", "family=few-token,k_warps=4,depth=1,stages=3,split=1"},
+        {"gemm:m=9,n=72,k=4240", "family=few-token,k_warps=2,depth=1,stages=3,split=1"},
+        {"dual:m=40,n=72,k=2048,input=fp16", "family=tiled,stages=3,split=0"},
+        {"gemm:m=40,n=136,k=2048,input=bf16", "family=wgmma,stages=3,split=1,team=1"},
+        {"gemm:m=130,n=264,k=2048,input=fp16", "family=wgmma,k_warps=1,depth=1,stages=3,split=1,team=2"},
+        {"gemm:m=130,n=72,k=2048,input=bf16,compute=fp8", "family=wgmma-fp8,stages=3,split=1"},
+        {"moe:tokens=40,hidden=2048,inter=64,experts=2,topk=2", "family=wgmma,stages=3,split=1"},
+    };
+    const nv4_setting *setting = nv4_setting_at(0);
+    for (int i = 0; i < NV4_COUNT(laps); i++) {
+        nvfp4_problem problem = nv4_parsed(laps[i][0]);
+        nv4_variant variant;
+        if (nv4_variant_choose(&problem, &setting->target, laps[i][1], &variant) == NVFP4_OK)
+            nv4_batch_add(batch, setting, (nv4_case){.problem = laps[i][0], .pin = laps[i][1], .once = true});
+    }
+}
+
 int main(int argc, char **argv)
 {
     nv4_batch batch = {0};
@@ -29,9 +50,11 @@ int main(int argc, char **argv)
             nv4_batch_add_spread(&batch, setting, &coverage,
                                  (nv4_spread){.state = (uint64_t)(index << 8 | at), .work = 2e6, .rounds = 1}, false);
     }
-    if (argc == 1)
+    if (argc == 1) {
         for (int i = 0; i < NV4_COUNT(layers); i++)
             nv4_batch_add_families(&batch, (nv4_case){.problem = layers[i], .data.routing = NV4_ROUTING_HOSTILE});
+        add_laps_of_the_ring(&batch);
+    }
     if (batch.count == 0) {
         fprintf(stderr, "nvfp4-sample: no such family runs on this device\n");
         return 2;
