@@ -100,6 +100,14 @@ void nv4_batch_add(nv4_batch *batch, const nv4_setting *setting, nv4_case test)
     added->test.pin = test.pin ? added->pin : NULL;
 }
 
+void nv4_batch_add_if_legal(nv4_batch *batch, const nv4_setting *setting, nv4_case test)
+{
+    nvfp4_problem problem = nv4_parsed(test.problem);
+    nv4_variant variant;
+    if (nv4_variant_choose(&problem, &setting->target, test.pin, &variant) == NVFP4_OK)
+        nv4_batch_add(batch, setting, test);
+}
+
 /* False if the family has no such knob. */
 static bool pin_largest(const nv4_candidate *candidates, int count, const char *word, char *pin)
 {

@@ -36,6 +36,9 @@ typedef struct nv4_batch {
  * share a kernel run on one thread, so that none waits for another's compile. */
 void nv4_batch_add(nv4_batch *batch, const nv4_setting *setting, nv4_case test);
 
+/* The same, unless the setting cannot run the case's pin. */
+void nv4_batch_add_if_legal(nv4_batch *batch, const nv4_setting *setting, nv4_case test);
+
 /* Adds the case for every family that takes it, with the family's own choice of variant, at every
  * setting. A real GPU, where compiling takes the time, gets its own level and the oldest. */
 void nv4_batch_add_families(nv4_batch *batch, nv4_case test);

@@ -26,12 +26,8 @@ static void add_laps_of_the_ring(nv4_batch *batch)
         {"moe:tokens=40,hidden=2048,inter=64,experts=2,topk=2", "family=wgmma,stages=3,split=1"},
     };
     const nv4_setting *setting = nv4_setting_at(0);
-    for (int i = 0; i < NV4_COUNT(laps); i++) {
-        nvfp4_problem problem = nv4_parsed(laps[i][0]);
-        nv4_variant variant;
-        if (nv4_variant_choose(&problem, &setting->target, laps[i][1], &variant) == NVFP4_OK)
-            nv4_batch_add(batch, setting, (nv4_case){.problem = laps[i][0], .pin = laps[i][1], .once = true});
-    }
+    for (int i = 0; i < NV4_COUNT(laps); i++)
+        nv4_batch_add_if_legal(batch, setting, (nv4_case){.problem = laps[i][0], .pin = laps[i][1], .once = true});
 }
 
 int main(int argc, char **argv)

@@ -4,21 +4,17 @@
 
 #include <criterion/criterion.h>
 #include <stdio.h>
-#include <stdlib.h>
 
 /* With whole tiles, stream-K, and each split of a cluster, wherever that is legal. */
 static int add_splits(nv4_batch *batch, const char *text, const char *knobs)
 {
-    nvfp4_problem problem = nv4_parsed(text);
     const nv4_setting *setting;
     int before = batch->count;
     for (int at = 0; (setting = nv4_setting_at(at)); at++) {
         for (int split = 0; split <= 3; split++) {
             char pin[NV4_VARIANT_TEXT_CAPACITY];
-            nv4_variant variant;
             snprintf(pin, sizeof pin, "%s,split=%d", knobs, split);
-            if (nv4_variant_choose(&problem, &setting->target, pin, &variant) == NVFP4_OK)
-                nv4_batch_add(batch, setting, (nv4_case){.problem = text, .pin = pin, .once = true});
+            nv4_batch_add_if_legal(batch, setting, (nv4_case){.problem = text, .pin = pin, .once = true});
         }
     }
     return batch->count - before;
